@@ -1,0 +1,74 @@
+"""Maximum likelihood and discrete choice on JAX."""
+
+from dcjax import special
+from dcjax.api.estimates import Estimates
+from dcjax.api.fitting import fit, mle
+from dcjax.api.result import Fit
+from dcjax.data.weights import choice_based
+from dcjax.definition.arguments import Column, Index, Present
+from dcjax.definition.likelihood import Likelihood, likelihood
+from dcjax.definition.outcomes import binary, categorical, continuous, count, ordinal
+from dcjax.definition.parameters import Correlation, Interval, Ordered, Positive, Real, Simplex
+from dcjax.definition.registry import list_models, model, register
+from dcjax.errors import (
+    BoundaryError,
+    BoundaryWarning,
+    ConvergenceError,
+    DataError,
+    DataWarning,
+    DcjaxError,
+    DcjaxWarning,
+    DefinitionError,
+    IdentificationWarning,
+    LimitError,
+    NotFiniteError,
+    SeparationError,
+    SeparationWarning,
+    SpecificationError,
+)
+from dcjax.inference.covariance import cluster
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BoundaryError",
+    "BoundaryWarning",
+    "Column",
+    "ConvergenceError",
+    "Correlation",
+    "DataError",
+    "DataWarning",
+    "DcjaxError",
+    "DcjaxWarning",
+    "DefinitionError",
+    "Estimates",
+    "Fit",
+    "IdentificationWarning",
+    "Index",
+    "Interval",
+    "Likelihood",
+    "LimitError",
+    "NotFiniteError",
+    "Ordered",
+    "Positive",
+    "Present",
+    "Real",
+    "SeparationError",
+    "SeparationWarning",
+    "Simplex",
+    "SpecificationError",
+    "binary",
+    "categorical",
+    "choice_based",
+    "cluster",
+    "continuous",
+    "count",
+    "fit",
+    "likelihood",
+    "list_models",
+    "mle",
+    "model",
+    "ordinal",
+    "register",
+    "special",
+]

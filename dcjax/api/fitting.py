@@ -1,0 +1,146 @@
+"""`fit` and `mle`."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from dcjax.api.result import Fit
+from dcjax.data.table import Table
+from dcjax.data.weights import ChoiceBased
+from dcjax.definition import registry
+from dcjax.definition.likelihood import Likelihood
+from dcjax.errors import SpecificationError
+from dcjax.estimation.equations import ByIndex, Formulas
+from dcjax.estimation.from_formulas import bind_formulas
+from dcjax.estimation.from_function import Start, bind_function
+from dcjax.estimation.inputs import Options
+from dcjax.estimation.optimum import Solver, estimate
+from dcjax.estimation.problem import Problem
+from dcjax.inference import covariance
+from dcjax.inference.covariance import Cluster
+from dcjax.inference.estimated import Estimated
+
+
+def fit(
+    model: str | Likelihood,
+    formula: str | Mapping[str, str],
+    data: Any,
+    *,
+    cov: str | Cluster | None = None,
+    weights: Hashable | ChoiceBased | None = None,
+    weight_type: str = "sampling",
+    offset: ByIndex = None,
+    exposure: ByIndex = None,
+    time: Hashable | None = None,
+    start: Mapping[str, Any] | Fit | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    method: str | None = None,
+    max_iterations: int | None = None,
+    verbose: bool = False,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a model by maximum likelihood.
+
+    Args:
+        model: A registered name, or a likelihood.
+        formula: A formula, or a dict of them by index name. It may call the caller's functions.
+        data: A pandas, polars or Arrow frame. Rows with a missing value are left out.
+        cov: "observed", "expected", "opg", "robust" or `dc.cluster(...)`. By default "observed",
+            or "robust" for a pseudo-likelihood and for sampling weights.
+        weights: A column, or `dc.choice_based(...)`.
+        weight_type: "sampling" or "frequency".
+        offset: A column added to the first index, or a dict of columns by index name.
+        exposure: Likewise, but its logarithm is added.
+        time: A column that orders the rows within an observation of several rows.
+        start: Starting values by parameter name, or another fit.
+        fixed: Values at which to hold parameters.
+        seed: For the random step that tests whether a flat point is a saddle.
+        method: "newton" (the default), "bhhh" or "lbfgs".
+        max_iterations: By default 500 for Newton, 2,000 for BHHH and 20,000 for L-BFGS.
+        verbose: Print each iteration.
+        progress: Show a progress bar. By default it appears on long fits in a terminal or notebook.
+    """
+    caller = sys._getframe(1)
+    written = Formulas(formula, offset, exposure, ChainMap(dict(caller.f_locals), caller.f_globals))
+    options = Options(weights, weight_type, time, start, fixed, _clusters(cov))
+    problem = bind_formulas(as_model(model), written, Table(data), options)
+    return _finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
+
+
+def mle(
+    loglik: Callable[..., Any],
+    start: Any,
+    data: Any,
+    *,
+    group: str | None = None,
+    whole_sample: bool = False,
+    predict: Callable[..., Any] | None = None,
+    cov: str | Cluster | None = None,
+    weights: Hashable | None = None,
+    weight_type: str = "sampling",
+    time: Hashable | None = None,
+    start_from: Mapping[str, Any] | Fit | None = None,
+    fixed: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    method: str | None = None,
+    max_iterations: int | None = None,
+    verbose: bool = False,
+    progress: bool | None = None,
+) -> Fit:
+    """Maximise `loglik(params, row)` summed over the rows, without formulas.
+
+    Args:
+        loglik: The log-likelihood of one row. It looks columns up by name.
+        start: Any pytree of numbers, arrays and kinds such as `dc.Positive(1.0)`. The function
+            gets its parameters in the same form.
+        data: A frame, or a dict of arrays whose first axis is the rows.
+        group: A column. The function then gets all rows of one group, and returns their total.
+            If it has a third argument `present`, groups are padded and that marks the real rows.
+        whole_sample: The function gets all rows, and returns a vector of contributions.
+        predict: `predict(params, row)`, for predictions and partial effects.
+        time: A column that orders the rows within a group, or of the whole sample.
+        start_from: Values by parameter name, or another fit, that replace those in `start`.
+
+    The other arguments are as for `dc.fit`.
+    """
+    if isinstance(loglik, Likelihood | str):
+        raise SpecificationError("A model made with dc.likelihood is fitted with dc.fit.")
+    if isinstance(start, Fit):
+        raise SpecificationError(
+            "`start` gives the form of the parameters. Pass a fit as `start_from`."
+        )
+    options = Options(weights, weight_type, time, start_from, fixed, _clusters(cov))
+    problem = bind_function(
+        loglik, Start.read(start), Table(data), options, group, whole_sample, predict
+    )
+    return _finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
+
+
+def as_model(model: Any) -> Likelihood:
+    model = registry.model(model) if isinstance(model, str) else model
+    if not isinstance(model, Likelihood):
+        raise SpecificationError(
+            "The model must be a registered name, or a function decorated with "
+            "@dc.likelihood(outcome=...). A plain function of (params, row) goes to dc.mle."
+        )
+    return model
+
+
+def _clusters(cov: str | Cluster | None) -> tuple[Hashable, ...]:
+    covariance.check_kind(cov)
+    return cov.columns if isinstance(cov, Cluster) else ()
+
+
+def _finish(problem: Problem, cov: str | Cluster | None, solver: Solver) -> Fit:
+    kind = covariance.choose(problem, cov)
+    optimum = estimate(problem, solver)
+    estimated = Estimated(problem, optimum, covariance.covariance(problem, optimum, kind))
+    for note in estimated.notes:
+        if note.category is not None:
+            warnings.warn(note.text, note.category, stacklevel=3)
+    return Fit(estimated)

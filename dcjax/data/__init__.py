@@ -1,0 +1,1 @@
+"""From a frame and formulas to a checked sample, and designs that can be rebuilt."""

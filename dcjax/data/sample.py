@@ -1,0 +1,110 @@
+"""The rows of a table that a fit uses."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+import pandas as pd
+
+from dcjax.data import columns
+from dcjax.data.table import Table
+from dcjax.errors import DataError, Note, counted, listing
+
+
+class Sample:
+    """A selection of rows. `rows` are positions in the table, or None for all of them."""
+
+    def __init__(self, table: Table, rows: np.ndarray | None = None) -> None:
+        self.table = table
+        self.rows = rows
+        self.size = len(table) if rows is None else len(rows)
+        self.notes: list[Note] = []
+        self._columns: dict[Hashable, pd.Series] = {}
+        self._numbers: dict[Hashable, np.ndarray] = {}
+
+    @classmethod
+    def complete(
+        cls, table: Table, names: Iterable[Hashable], may_be_empty: bool = False
+    ) -> Sample:
+        """The rows on which none of these columns is missing."""
+        gaps = {name: mask for name in names if (mask := table.missing(name)) is not None}
+        if not gaps:
+            if not len(table) and not may_be_empty:
+                raise DataError("The data have no rows. Check the filter that selected them.")
+            return cls(table)
+        sample = cls(table, np.flatnonzero(~np.logical_or.reduce(list(gaps.values()))))
+        causes = listing([f"`{name}` ({mask.sum():,})" for name, mask in gaps.items()], 12)
+        if not sample.size and not may_be_empty:
+            raise DataError(
+                f"No rows are left: all {len(table):,} have a missing value, in {causes}. Leave "
+                "out the emptiest of those columns, or fill them in."
+            )
+        dropped = counted(len(table) - sample.size, "row")
+        sample.notes.append(Note(f"{dropped} dropped for missing values in {causes}."))
+        return sample
+
+    def keeping(self, mask: np.ndarray, note: Note | None = None) -> Sample:
+        """Some of these rows, with the reason for leaving out the others."""
+        sample = Sample(self.table, self.positions[mask])
+        sample.notes = [*self.notes, note] if note else list(self.notes)
+        return sample
+
+    @property
+    def positions(self) -> np.ndarray:
+        return np.arange(self.size) if self.rows is None else self.rows
+
+    def where(self, mask: np.ndarray) -> str:
+        return self.table.describe(self.positions[mask])
+
+    def column(self, name: Hashable) -> pd.Series:
+        """A column on these rows, without the levels that none of them has."""
+        if not isinstance(name, Hashable) or name not in self._columns:
+            column = self.table.column(name)
+            attrs = column.attrs
+            if self.rows is not None:
+                column = column.take(self.rows)
+            if columns.is_categorical(column):
+                column = _without_unused_levels(column)
+                column.attrs = attrs
+            self._columns[name] = column
+        return self._columns[name]
+
+    def numbers(self, name: Hashable) -> np.ndarray:
+        """A numeric column in float64, checked for infinities."""
+        if name not in self._numbers:
+            if name in self.table.arrays:
+                array = self.table.arrays[name]
+                values = np.asarray(array if self.rows is None else array[self.rows], dtype=float)
+            else:
+                values = columns.numbers(
+                    columns.as_numeric(self.column(name), str(name), self.where)
+                )
+            if not self.table.known_finite(name) and np.isinf(values).any():
+                rows = self.where(np.isinf(values).reshape(self.size, -1).any(axis=1))
+                raise DataError(
+                    f"`{name}` is infinite on {rows}. Look for a division by zero or a log of "
+                    "zero where it was made, or replace those values with NaN to drop the rows."
+                )
+            self._numbers[name] = values
+        return self._numbers[name]
+
+    def codes(self, name: Hashable) -> tuple[np.ndarray, pd.Index]:
+        """Each row's position among the sorted distinct values of a column, and those values."""
+        codes, labels = pd.factorize(self.column(name), sort=True)
+        if codes.min() < 0:
+            raise DataError(
+                f"`{name}` is missing on {self.where(codes < 0)} that the fit used. Fill it in, "
+                "or fit again without those rows."
+            )
+        return codes, labels
+
+
+def _without_unused_levels(column: pd.Series) -> pd.Series:
+    codes = column.cat.codes.to_numpy()
+    used = np.bincount(codes.astype(np.intp) + 1, minlength=len(column.cat.categories) + 1)[1:] > 0
+    if used.all():
+        return column
+    codes = np.append(np.cumsum(used) - 1, -1)[codes]
+    levels = column.cat.categories[used]
+    return pd.Series(pd.Categorical.from_codes(codes, levels, ordered=column.cat.ordered))

@@ -1,0 +1,163 @@
+"""The user's data behind one interface, safe from later changes to it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from dcjax.data import columns
+from dcjax.errors import DataError, counted, listing, suggestion
+
+_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+_ELEMENT = re.compile(r"(.+)\[(\d+)\]")
+
+
+class Table:
+    """Named columns from a pandas, polars or Arrow frame, or from a dict of arrays.
+
+    An entry of a dict may have more than one axis. Its elements are then columns `x[0]`, ...
+    """
+
+    def __init__(self, data: Any) -> None:
+        self._source: Any
+        self.arrays: dict[Hashable, np.ndarray] = {}
+        self._cleaned: dict[Hashable, pd.Series] = {}
+        self._finite: dict[Hashable, bool] = {}
+        if isinstance(data, pd.DataFrame):
+            self._source = data.copy(deep=not _COPY_ON_WRITE)
+            self.names, self.index = data.columns.tolist(), data.index
+        elif isinstance(data, Mapping):
+            self._from_mapping(data)
+        else:
+            frame = nw.from_native(data, pass_through=True)
+            if isinstance(frame, nw.LazyFrame):
+                raise DataError("`data` is a lazy frame. Collect it first, with `.collect()`.")
+            if not isinstance(frame, nw.DataFrame):
+                raise DataError(
+                    "`data` must be a pandas, polars or Arrow frame, or a dict of arrays, not "
+                    f"{type(data).__name__}."
+                )
+            self._source = frame.clone()
+            self.names, self.index = frame.columns, pd.RangeIndex(len(frame))
+        self._counts = Counter(self.names)
+
+    def _from_mapping(self, data: Mapping[Hashable, Any]) -> None:
+        indices = [value.index for value in data.values() if isinstance(value, pd.Series)]
+        if any(not index.equals(indices[0]) for index in indices):
+            raise DataError("The Series in `data` have different indices. Join them in a frame.")
+        self._source, lengths = {}, {}
+        for name, value in data.items():
+            if np.ndim(value) == 0:
+                raise DataError(f"`{name}` in `data` is a single value, not one for each row.")
+            if np.ndim(value) > 1:
+                self.arrays[name] = np.asarray(value)
+            else:
+                plain = isinstance(value, pd.Series | pd.Categorical | list | np.ma.MaskedArray)
+                self._source[name] = pd.Series(value if plain else np.asarray(value), copy=True)
+            lengths[name] = len(value)
+        if len(set(lengths.values())) != 1:
+            sizes = listing([f"`{name}` has {size:,}" for name, size in lengths.items()])
+            raise DataError(f"The arrays in `data` must all have the same number of rows: {sizes}.")
+        self.names = list(data)
+        self.index = indices[0] if indices else pd.RangeIndex(max(lengths.values()))
+
+    def copy_arrays(self, names: Iterable[Hashable]) -> None:
+        """Protect the matrices that will be read again after the fit. They can be large."""
+        self.arrays.update(
+            {name: self.arrays[name].copy() for name in names if name in self.arrays}
+        )
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self._counts
+
+    def no_column(self, name: Hashable) -> DataError:
+        return DataError(f"The data have no column `{name}`. {suggestion(name, self.names)}")
+
+    def require(self, name: Hashable) -> None:
+        if not isinstance(name, Hashable):
+            raise DataError(f"Give the name of a column here, not a {type(name).__name__}.")
+        if name not in self._counts and self._element(name) is None:
+            raise self.no_column(name)
+        if self._counts[name] > 1:
+            raise DataError(f"The data have {self._counts[name]} columns `{name}`. Rename them.")
+
+    def column(self, name: Hashable) -> pd.Series:
+        """A cleaned column. Go by position: its index means nothing."""
+        if not isinstance(name, Hashable) or name not in self._cleaned:
+            self._cleaned[name] = self._read(name)
+        return self._cleaned[name]
+
+    def _element(self, name: Hashable) -> np.ndarray | None:
+        match = _ELEMENT.fullmatch(str(name))
+        if match is None or match[1] not in self.arrays:
+            return None
+        return self.arrays[match[1]].reshape(len(self), -1)[:, int(match[2])]
+
+    def _read(self, name: Hashable) -> pd.Series:
+        self.require(name)
+        if name not in self._counts:
+            return pd.Series(self._element(name))
+        if name in self.arrays:
+            raise DataError(f"`{name}` has shape {self.arrays[name].shape}, not one value a row.")
+        if isinstance(self._source, nw.DataFrame):
+            return _from_narwhals(self._source.get_column(str(name)))
+        return columns.clean(self._source[name])
+
+    def known_finite(self, name: Hashable) -> bool:
+        """A quick test that most columns pass: plain numbers, none missing or infinite."""
+        if name not in self._finite:
+            values = self.arrays[name] if name in self.arrays else self.column(name).values
+            plain = isinstance(values, np.ndarray) and values.dtype.kind in "iufb"
+            self._finite[name] = plain and columns.all_finite(values)
+        return self._finite[name]
+
+    def missing(self, name: Hashable) -> np.ndarray | None:
+        """Where a column is missing, or None if it is complete."""
+        self.require(name)
+        if self.known_finite(name):
+            return None
+        if name in self.arrays:
+            mask = pd.isna(self.arrays[name]).reshape(len(self), -1).any(axis=1)
+        else:
+            mask = columns.missing(self.column(name))
+        return mask if mask.any() else None
+
+    def describe(self, positions: np.ndarray) -> str:
+        """Rows by the user's labels, or by position where labels repeat."""
+        by_label = self.index.is_unique
+        shown = listing(self.index[positions] if by_label else positions, 5)
+        if len(positions) == 1:
+            return f"row {shown}" if by_label else f"the row at position {shown}"
+        return f"{counted(len(positions), 'row')} ({'' if by_label else 'at positions '}{shown})"
+
+
+def _from_narwhals(series: nw.Series) -> pd.Series:
+    dtype = series.dtype
+    if dtype == nw.String or dtype == nw.Categorical or isinstance(dtype, nw.Enum):
+        text = series.cast(nw.String)
+        if isinstance(dtype, nw.Enum):
+            labels = list(dtype.categories)
+        elif dtype == nw.Categorical and series.implementation.is_pyarrow():
+            return columns.clean(series.to_pandas())  # keeps the dictionary's order and types
+        else:
+            labels = sorted(text.drop_nulls().unique().to_list())
+        coded = text.replace_strict(labels, range(len(labels)), return_dtype=nw.Int64)
+        codes = coded.fill_null(-1).to_numpy()
+        if dtype == nw.String:
+            return columns.from_text(codes, labels)
+        ordered = isinstance(dtype, nw.Enum)
+        return columns.clean(pd.Series(pd.Categorical.from_codes(codes, labels, ordered=ordered)))
+    if dtype.is_integer() and series.null_count():
+        # Floats would merge identifiers above 2^53.
+        values, absent = series.fill_null(0).to_numpy(), series.is_null().to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(values, absent))
+    return columns.clean(pd.Series(series.to_numpy(), copy=False))

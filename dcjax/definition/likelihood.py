@@ -1,0 +1,160 @@
+"""The definition of a model: a log-likelihood of one observation, and what its arguments are."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from dcjax.definition.arguments import Column, Index, Present
+from dcjax.definition.outcomes import Outcome
+from dcjax.definition.parameters import Parameter
+from dcjax.errors import DefinitionError, quoted, suggestion
+
+Kind = Index | Column | Present | Parameter
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A function of some of a likelihood's arguments, and the range of its values."""
+
+    function: Callable[..., Any]
+    arguments: tuple[str, ...]
+    lower: float = -math.inf
+    upper: float = math.inf
+
+
+class Likelihood:
+    """A model. Make one with `dc.likelihood`; calling it calls the function."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        outcome: Outcome | tuple[Outcome, ...],
+        kinds: dict[str, Any],
+        cov: str | None,
+        latent_variance: float | None,
+        group: str | None,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.name = getattr(function, "__name__", "likelihood")
+        self.several_outcomes = isinstance(outcome, tuple | list)
+        self.outcomes = tuple(outcome) if isinstance(outcome, tuple | list) else (outcome,)
+        if not all(isinstance(kind, Outcome) for kind in self.outcomes):
+            raise DefinitionError(
+                "`outcome` must be dc.binary, dc.ordinal, dc.categorical, dc.count or "
+                f"dc.continuous, or a tuple of them, not {outcome!r}."
+            )
+        self.kinds = _argument_kinds(function, kinds)
+        if group is None and any(isinstance(kind, Present) for kind in self.kinds.values()):
+            raise DefinitionError("dc.Present needs observations of several rows: pass `group=`.")
+        self.cov = cov
+        self.latent_variance = latent_variance
+        self.group = group
+        self.predictions: dict[str, Declared] = {}
+        self.starting_values: Callable[..., dict[str, Any]] | None = None
+        self.draw: Declared | None = None
+        self.nodes: Declared | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<likelihood {self.name}({', '.join(self.kinds)})>"
+
+    @property
+    def indices(self) -> dict[str, Index]:
+        return {name: kind for name, kind in self.kinds.items() if isinstance(kind, Index)}
+
+    def prediction(
+        self, name: str, lower: float = -math.inf, upper: float = math.inf
+    ) -> Callable[[Function], Function]:
+        """Declare a prediction: a function of the likelihood's arguments, without the outcome.
+
+        It may leave out arguments that it does not need. The first one declared is the default.
+        Its confidence intervals stay between `lower` and `upper`.
+        """
+        if not isinstance(name, str):
+            raise DefinitionError(f'Name the prediction, as in @{self.name}.prediction("mean").')
+
+        def declare(function: Function) -> Function:
+            self.predictions[name] = replace(self._declare(function), lower=lower, upper=upper)
+            return function
+
+        return declare
+
+    def start(self, function: Function) -> Function:
+        """Declare starting values: `function(y, weights)` gives a dict by argument name.
+
+        It gets whole NumPy arrays. The value for an index is where its level starts.
+        """
+        self.starting_values = function
+        return function
+
+    def sampler(self, function: Function) -> Function:
+        """Declare how to draw an outcome: `function(key, ...)`, with a JAX random key."""
+        self.draw = self._declare(function, leading=1)
+        return function
+
+    def quadrature(self, function: Function) -> Function:
+        """Declare outcomes and weights that integrate the Hessian, for `cov="expected"`."""
+        self.nodes = self._declare(function)
+        return function
+
+    def _declare(self, function: Callable[..., Any], leading: int = 0) -> Declared:
+        wanted = list(inspect.signature(function).parameters)[leading:]
+        unknown = [name for name in wanted if name not in self.kinds]
+        if unknown:
+            raise DefinitionError(
+                f"`{function.__name__}` takes {quoted(unknown)}, but it can only take the "
+                f"arguments of `{self.name}` after the outcome: {quoted(self.kinds)}."
+            )
+        return Declared(function, tuple(wanted))
+
+
+def _argument_kinds(function: Callable[..., Any], declared: dict[str, Any]) -> dict[str, Kind]:
+    arguments = list(inspect.signature(function).parameters.values())[1:]
+    if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments):
+        raise DefinitionError("A likelihood takes the outcome, then each other argument by name.")
+    names = [argument.name for argument in arguments]
+    for name, kind in declared.items():
+        if name not in names:
+            raise DefinitionError(
+                f"The likelihood has no argument `{name}`. {suggestion(name, names)}"
+            )
+        if not isinstance(kind, Kind):
+            raise DefinitionError(
+                f"`{name}={kind!r}` is not a kind of argument. Use dc.Index(), dc.Column(), "
+                "dc.Real(), dc.Positive(), dc.Interval(lower, upper), dc.Ordered(), "
+                "dc.Simplex(size) or dc.Correlation(), with the brackets."
+            )
+    return {name: declared.get(name, Index()) for name in names}
+
+
+def likelihood(
+    *,
+    outcome: Outcome | tuple[Outcome, ...],
+    cov: str | None = None,
+    latent_variance: float | None = None,
+    group: str | None = None,
+    **kinds: Kind,
+) -> Callable[[Callable[..., Any]], Likelihood]:
+    """Make a model of a pure JAX function that gives the log-likelihood of one observation.
+
+    The function's first argument is the outcome. Every other is a linear index, unless a keyword
+    of its name gives another kind.
+
+    Args:
+        outcome: The kind of outcome. With a tuple of kinds the function gets a tuple, taken in
+            order from the left-hand sides of the formulas.
+        cov: The default covariance: "robust" for a pseudo-likelihood.
+        latent_variance: The variance of the error in the latent regression, if there is one.
+        group: A column whose rows form one observation. The outcome, indices and columns then
+            arrive with an entry for each row.
+    """
+    return lambda function: Likelihood(function, outcome, kinds, cov, latent_variance, group)

@@ -1,0 +1,69 @@
+"""Models by name. Packages add theirs through the `dcjax.models` entry point."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+import warnings
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from typing import Any, TypeVar
+
+from dcjax.definition.likelihood import Likelihood
+from dcjax.errors import DcjaxWarning, DefinitionError, SpecificationError, quoted, suggestion
+
+Entry = TypeVar("Entry", bound=Callable[..., Any])
+
+_models: dict[str, Callable[..., Any]] = {}
+_loading = threading.RLock()
+_loaded = threading.Event()
+
+
+def _installed() -> dict[str, Callable[..., Any]]:
+    with _loading:
+        if not _loaded.is_set():
+            _loaded.set()  # first, because each package calls `register` while it loads
+            for entry in entry_points(group="dcjax.models"):
+                try:
+                    entry.load()
+                except Exception as error:  # one broken package must not take the others along
+                    message = f"The models in `{entry.value}` could not be loaded: {error!r}"
+                    warnings.warn(message, DcjaxWarning, stacklevel=3)
+    return _models
+
+
+def register(entry: Entry) -> Entry:
+    """Make a model available under its function's name.
+
+    `entry` is a likelihood, or a function that takes settings and returns one.
+    """
+    existing = _installed().get(entry.__name__)
+    # Running a notebook cell again may replace a model; another module may not.
+    if existing is not None and existing.__module__ != entry.__module__:
+        raise DefinitionError(
+            f"`{existing.__module__}` has already registered a model called `{entry.__name__}`. "
+            "Give yours another name, or pass it to dc.fit without registering it."
+        )
+    _models[entry.__name__] = entry
+    return entry
+
+
+def model(name: str, /, **settings: Any) -> Likelihood:
+    """The registered model of this name, with the given settings."""
+    entry = _installed().get(name)
+    if entry is None:
+        raise SpecificationError(f"There is no model `{name}`. {suggestion(name, list_models())}")
+    signature = inspect.Signature() if isinstance(entry, Likelihood) else inspect.signature(entry)
+    try:
+        signature.bind(**settings)
+    except TypeError as error:
+        valid = f"the settings {quoted(signature.parameters)}" if signature.parameters else "none"
+        raise SpecificationError(
+            f'dc.model("{name}", ...) has the wrong settings: {error}. It takes {valid}.'
+        ) from None
+    return entry if isinstance(entry, Likelihood) else entry(**settings)
+
+
+def list_models() -> list[str]:
+    """The names of all registered models."""
+    return sorted(_installed())

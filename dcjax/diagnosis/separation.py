@@ -1,0 +1,73 @@
+"""Separation: rows that the model can predict perfectly, and the coefficients that do it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from dcjax.diagnosis.directions import Split, must_diverge
+from dcjax.errors import Note, SeparationWarning, listing, quoted
+from dcjax.solvers.climb import Climb
+
+_MOST_PROBED = 60
+
+
+def sufficient(ranked: Sequence[int], separates: Callable[[Sequence[int]], bool]) -> list[int]:
+    """A few of the parameters, given strongest first, that separate the outcome on their own."""
+    fails, works = 0, len(ranked)
+    while works - fails > 1:
+        size = min(2 * fails + 1, (fails + works) // 2)
+        fails, works = (fails, size) if separates(ranked[:size]) else (size, works)
+    chosen = list(ranked[:works])
+    for candidate in chosen[-2::-1] if works <= 10 else []:
+        fewer = [at for at in chosen if at != candidate]
+        chosen = fewer if separates(fewer) else chosen
+    return sorted(chosen)
+
+
+def complete_message(names: Sequence[str], units: str) -> str:
+    one = len(names) == 1
+    return (
+        "No finite estimate exists (complete separation).\n"
+        f"{quoted(names)} {'alone predicts' if one else 'together predict'} the outcome without "
+        f"error on all {units}, so the likelihood keeps rising as "
+        f"{'its coefficient grows' if one else 'their coefficients grow'}.\n"
+        f"Remove {'it' if one else 'one of them'} from the model, or check whether "
+        f"{'it was' if one else 'they were'} used to define the outcome."
+    )
+
+
+def limits(climb: Climb, parts: Split, step: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """Plus or minus infinity for each quantity that diverges, and NaN where any value will do."""
+    values = gradients @ (climb.space.basis @ step)
+    values = np.where(values == 0, np.nan, np.copysign(np.inf, values))
+    for at, gradient in enumerate(gradients):
+        if (
+            parts.weak.shape[1] > 1
+            and at < _MOST_PROBED
+            and not must_diverge(climb, parts, step, gradient)
+        ):
+            values[at] = np.nan
+    return values
+
+
+def separated_units(climb: Climb, step: np.ndarray) -> np.ndarray:
+    """A mask of the units whose likelihood depends on how far the coefficients have run."""
+    objective, x = climb.space.objective, climb.solution.x
+    there = objective.contributions(climb.working)
+    back = objective.contributions(climb.space.working(x - 8 * step))
+    return ~np.isclose(back, there, rtol=1e-6, atol=1e-6)
+
+
+def quasi_note(names: Sequence[str], values: np.ndarray, units: str) -> Note:
+    fates = [
+        f"`{name}` {'is not determined' if np.isnan(value) else f'goes to {value:+}inity'}"
+        for name, value in zip(names, values, strict=True)
+    ]
+    return Note(
+        f"Quasi-complete separation: {listing(fates, 12)}, because the model predicts {units} "
+        "perfectly. No finite value, error or p-value exists for those coefficients, and the "
+        "others are at their limits. Merge sparse categories, or leave out those terms or rows.",
+        SeparationWarning,
+    )

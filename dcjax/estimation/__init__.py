@@ -1,0 +1,1 @@
+"""From a model and a sample to a checked optimum."""

@@ -1,0 +1,144 @@
+"""A model's formulas and columns, read on a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dcjax.data import columns
+from dcjax.data.design import Design
+from dcjax.data.factors import Factor
+from dcjax.data.formula import ParsedFormula, parse_formula
+from dcjax.data.sample import Sample
+from dcjax.data.table import Table
+from dcjax.definition.arguments import Column
+from dcjax.definition.likelihood import Likelihood
+from dcjax.definition.outcomes import Encoded
+from dcjax.errors import LimitError, SpecificationError, counted, quoted, suggestion
+from dcjax.estimation.signature import offset_of
+from dcjax.limits import MOST_PARAMETERS
+
+ByIndex = Hashable | Mapping[str, Hashable] | None
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """What the user wrote. `context` holds the names that expressions may use besides columns."""
+
+    formula: str | Mapping[str, str]
+    offset: ByIndex
+    exposure: ByIndex
+    context: Mapping[str, Any]
+
+
+class Equations:
+    """The factors behind every input of a model. `learn` then fixes their levels and state."""
+
+    def __init__(self, model: Likelihood, written: Formulas, table: Table) -> None:
+        self.model = model
+        self.formulas = _formulas(model, written.formula, table)
+        self.factors: dict[str, Factor] = {}
+
+        def factor(
+            text: Any, is_code: bool, context: Mapping[str, Any] = written.context
+        ) -> Factor:
+            if text not in self.factors:
+                self.factors[text] = Factor.parse(text, is_code, table, context)
+            return self.factors[text]
+
+        for formula in self.formulas.values():
+            for text, is_code in formula.factors:
+                factor(text, is_code)
+        self.plain: dict[str, list[Factor]] = {}
+        for name, kind in model.kinds.items():
+            if isinstance(kind, Column):
+                self.plain[name] = [factor(kind.name or name, False)]
+        for index, column in self._by_index(written.offset, table).items():
+            self.plain.setdefault(offset_of(index), []).append(factor(column, False))
+        for index, column in self._by_index(written.exposure, table).items():
+            logarithm = factor(f"log(`{column}`)", True, {})
+            self.plain.setdefault(offset_of(index), []).append(logarithm)
+        left = [outcome for formula in self.formulas.values() for outcome in formula.outcomes]
+        if len(model.outcomes) == 1:
+            left = list(dict.fromkeys(left))
+        if len(left) != len(model.outcomes):
+            raise SpecificationError(
+                f"`{model.name}` takes {counted(len(model.outcomes), 'outcome')}, to the left of "
+                f"`~`, but the formulas have {quoted(text for text, _ in left) or 'none'}."
+            )
+        self.outcomes = [Factor.parse(*outcome, table, written.context) for outcome in left]
+
+    def _by_index(self, given: ByIndex, table: Table) -> Mapping[str, Hashable]:
+        if given is None:
+            return {}
+        by_index = given if isinstance(given, Mapping) else {next(iter(self.formulas), ""): given}
+        for index, column in by_index.items():
+            table.require(column)
+            _require_index(self.model, index)
+        return by_index
+
+    @property
+    def required(self) -> list[str]:
+        return [name for f in (*self.outcomes, *self.factors.values()) for name in f.required]
+
+    def encode_outcomes(self, sample: Sample) -> tuple[Encoded, ...]:
+        encoded = []
+        for kind, factor in zip(self.model.outcomes, self.outcomes, strict=True):
+            series = factor.series(sample)
+            if kind.numeric or series.dtype.kind in "mM":
+                series = columns.as_numeric(series, factor.name, sample.where)
+            encoded.append(kind.encode(series, factor.name, sample.where))
+        return tuple(encoded)
+
+    def learn(self, sample: Sample) -> tuple[dict[str, Design], dict[str, np.ndarray]]:
+        """The design of each input, and the values of the factors that they are made of."""
+        for factor in (factor for factors in self.plain.values() for factor in factors):
+            for name in factor.variables:
+                sample.numbers(name)
+        values = {name: factor.learn(sample) for name, factor in self.factors.items()}
+        designs = {
+            name: Design.from_formula(formula, self.factors, self.model.indices[name].intercept)
+            for name, formula in self.formulas.items()
+        }
+        for design in designs.values():
+            _require_manageable(design, sample.size)
+        for name, factors in self.plain.items():
+            designs[name] = Design.from_factors(factors, () if name in self.model.kinds else None)
+        return designs, values
+
+
+def _require_index(model: Likelihood, name: str) -> None:
+    if name not in model.indices:
+        raise SpecificationError(
+            f"`{model.name}` has no index `{name}`. {suggestion(name, model.indices)}"
+        )
+
+
+def _formulas(model: Likelihood, given: Any, table: Table) -> dict[str, ParsedFormula]:
+    if not model.indices:
+        raise SpecificationError(f"`{model.name}` has no index for a formula. Use dc.mle.")
+    texts = dict(given) if isinstance(given, Mapping) else {next(iter(model.indices)): given}
+    for name in texts:
+        _require_index(model, name)
+    for name, index in model.indices.items():
+        if name not in texts and not index.intercept:
+            example = ", ".join(f'"{each}": "{texts.get(each, "~ ...")}"' for each in model.indices)
+            raise SpecificationError(f"`{model.name}` needs a formula for `{name}`: {{{example}}}.")
+    return {name: parse_formula(texts.get(name, "~ 1"), table.names) for name in model.indices}
+
+
+def _require_manageable(design: Design, rows: int) -> None:
+    """Stop an identifier that is used as a factor before its dummies are built."""
+    if design.width <= MOST_PARAMETERS and (design.width <= 200 or design.width < rows):
+        return
+    widest = max(design.products, key=lambda product: product.width)
+    term = ":".join(factor.name for factor, _ in widest.factors)
+    raise LimitError(
+        f"The formula makes {design.width:,} columns from {rows:,} rows, {widest.width:,} of them "
+        f"for `{term}`. The limit is {MOST_PARAMETERS:,}, and fewer than the rows. If that is an "
+        "identifier, leave it out and cluster on it. If it is a number, convert it with "
+        "pd.to_numeric. Otherwise merge its levels."
+    )

@@ -1,0 +1,119 @@
+"""The errors for a fit that cannot be returned. Each carries the last iterate."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from dcjax.diagnosis import nonfinite, separation
+from dcjax.errors import (
+    BoundaryError,
+    ConvergenceError,
+    NotFiniteError,
+    SeparationError,
+    counted,
+    listing,
+    quoted,
+)
+from dcjax.estimation.problem import Problem
+from dcjax.solvers.climb import Climb, Subspace, newton
+from dcjax.solvers.progress import Log
+from dcjax.solvers.trust_region import Quadratic
+
+
+def _iterate(problem: Problem, working: np.ndarray) -> pd.Series:
+    return pd.Series(problem.natural(working), problem.layout.names)[~problem.omitted]
+
+
+def _values(params: pd.Series) -> str:
+    return listing([f"{name} = {value:.6g}" for name, value in params.items()], 10)
+
+
+def not_finite(problem: Problem, working: np.ndarray, when: str) -> NotFiniteError:
+    what, failing = nonfinite.failing_units(problem.objective, working, ~problem.held)
+    params = _iterate(problem, working)
+    traced, arguments = problem.call_on(int(failing.argmax()), working)
+    cause = nonfinite.cause(traced, arguments, value_failed=what == "The log-likelihood")
+    where = f" on {problem.describe(failing)}" if failing.any() else ""
+    return NotFiniteError(
+        f"{what} is not finite{where}, {when}: {_values(params)}.\n{cause}", params
+    )
+
+
+def not_converged(
+    problem: Problem, working: np.ndarray, loglik: float, log: Log, detail: str = ""
+) -> ConvergenceError:
+    if log.exhausted:
+        reason = f"in {counted(log.most, 'iteration')}"
+        remedy = "To go on, pass this error's `params` as `start`, or raise `max_iterations`."
+    else:
+        reason = "because no step raises the likelihood"
+        remedy = (
+            "Newton's method needs a smooth likelihood: look for abs, max, clipping or a jump, "
+            "and for a formula that loses precision. This error's `params` has the last values."
+        )
+    return ConvergenceError(
+        f"`{problem.title}` did not converge {reason}. The log-likelihood is {loglik:.10g} and "
+        f"g'H^-1 g is {log.iterations[-1].decrement:.2g}. {detail}{remedy}",
+        _iterate(problem, working),
+        loglik,
+    )
+
+
+def stopped(problem: Problem, climb: Climb, steep: np.ndarray, log: Log) -> ConvergenceError:
+    """The most specific reason that can be found for the solver's stopping short."""
+    solution, names = climb.solution, problem.layout.names
+    params = _iterate(problem, climb.working)
+    edges = np.where(steep < 0, problem.layout.each("lower"), problem.layout.each("upper"))
+    with np.errstate(invalid="ignore"):
+        start = np.abs(problem.natural(problem.starts[0]) - edges)
+        reached = np.abs(problem.natural(climb.working) - edges) < 1e-5 * start
+    if (at_edge := np.flatnonzero((steep != 0) & reached)).size:
+        limits = listing([f"`{names[at]}` goes to {edges[at]:g}" for at in at_edge])
+        return BoundaryError(
+            f"No maximum exists: the likelihood keeps rising as {limits}, the boundary of its "
+            "range, so no standard errors are valid. The model fits some or all of the rows "
+            "exactly. Check whether a regressor was made from the outcome, or use `fixed=`.",
+            params,
+            climb.value,
+        )
+    if solution.status == "stalled" and solution.undefined_at is not None:
+        working = climb.space.working(solution.undefined_at)
+        return not_finite(problem, working, "just beyond the highest point reached")
+    model = solution.model
+    spread = np.linalg.norm(climb.space.basis / model.scale, axis=1)
+    moving = np.abs(climb.space.basis @ model.newton_step()) / np.where(spread > 0, spread, 1)
+    most = [names[at] for at in np.argsort(-moving)[:4] if moving[at] > moving.max() / 3]
+    detail = f"Furthest from settling: {quoted(most)}. " if most else ""
+    return not_converged(problem, climb.working, climb.value, log, detail)
+
+
+def complete_separation(problem: Problem, climb: Climb, least_weight: float) -> SeparationError:
+    names, start = problem.layout.names, problem.starts[0]
+    constant = np.array([problem.sources.get(at) == () for at in range(len(names))])
+    candidates = ~(problem.held | problem.layout.each("constrained") | constant)
+    # Rank them by how far they have run, in standard errors at the start.
+    space = Subspace(problem.objective, start, problem.basis(problem.held))
+    at = space.derivatives(space.zero)
+    spread = np.ones(len(names))
+    if at.finite:
+        model = Quadratic(at)
+        whiten = model.axes / np.sqrt(np.maximum(np.abs(model.curvatures), 1e-12))
+        spread = np.linalg.norm((space.basis / model.scale) @ whiten, axis=1)
+    strength = np.abs(climb.working - start)[candidates] / spread[candidates]
+    ranked = np.flatnonzero(candidates)[np.argsort(-strength)].tolist()
+
+    def separates(chosen: Sequence[int]) -> bool:
+        dropped = candidates.copy()
+        dropped[list(chosen)] = False
+        fewer = Subspace(problem.objective, start, problem.basis(problem.held | dropped))
+        # Above this, every unit's outcome is more likely than not.
+        result = newton(fewer, Log(100), ceiling=-0.5 * least_weight, handover=1e-6)
+        return result is not None and result.solution.status == "ceiling"
+
+    chosen = [names[at] for at in separation.sufficient(ranked, separates)] or names
+    units = counted(problem.objective.units, "group" if problem.groups else "row")
+    message = separation.complete_message(chosen, units)
+    return SeparationError(message, _iterate(problem, climb.working), climb.value)

@@ -1,0 +1,169 @@
+"""Call a model's functions, given working parameters and the inputs of one unit."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dcjax.definition.layout import Layout
+from dcjax.definition.outcomes import Encoded
+from dcjax.engine.tracing import Traced, spec
+from dcjax.estimation.inputs import PRESENT
+
+OUTCOME = "(outcome)"
+KEY = "(key)"
+Unit = dict[str, Array]
+
+
+def offset_of(index: str) -> str:
+    return f"({index} offset)"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How each argument of a likelihood is made. It holds no data, and keys compiled code."""
+
+    layout: Layout
+    # Each argument with its role: "index", "column", "present" or "parameter".
+    roles: tuple[tuple[str, str], ...]
+    bases: tuple[tuple[str, int], ...]  # where a vector index has its entry of 0
+    integer: tuple[bool, ...]  # for each outcome
+    several: bool  # whether the likelihood takes its outcomes as a tuple
+
+    def arguments(self, names: Iterable[str], working: Array, unit: Unit) -> dict[str, Array]:
+        parameters, roles, bases = self.layout.unpack(working), dict(self.roles), dict(self.bases)
+
+        def index(name: str) -> Array:
+            value = unit[name] @ parameters[name].T
+            if offset_of(name) in unit:
+                offset = unit[offset_of(name)].sum(axis=-1)
+                value += offset if parameters[name].ndim == 1 else offset[..., None]
+            return jnp.insert(value, bases[name], 0.0, axis=-1) if name in bases else value
+
+        makers = {
+            "index": index,
+            "column": unit.__getitem__,
+            "present": lambda _: unit[PRESENT] > 0,
+            "parameter": parameters.__getitem__,
+        }
+        return {name: makers[roles[name]](name) for name in names}
+
+    def outcome(self, values: Array) -> Any:
+        """The outcome as the likelihood takes it, from numbers with outcomes on the last axis."""
+        parts = [values[..., at] for at in range(len(self.integer))]
+        parts = [
+            y.astype(int) if integer else y for y, integer in zip(parts, self.integer, strict=True)
+        ]
+        return tuple(parts) if self.several else parts[0]
+
+    def examples(self, length: tuple[int, ...]) -> tuple[Any, dict[str, Any]]:
+        """The shapes of the outcome and the arguments, found without the cost of tracing."""
+        kinds, bases = {slot.argument: slot.kind for slot in self.layout.slots}, dict(self.bases)
+        arguments = {}
+        for name, role in self.roles:
+            if role == "index":
+                entries = tuple(size + (name in bases) for size in kinds[name].shape[:-1])
+                arguments[name] = spec(length + entries)
+            elif role == "parameter":
+                arguments[name] = spec(kinds[name].argument_shape)
+            else:
+                arguments[name] = spec(length, bool if role == "present" else np.float64)
+        outcomes = [spec(length, np.int64 if integer else np.float64) for integer in self.integer]
+        return tuple(outcomes) if self.several else outcomes[0], arguments
+
+    def call(self, working: Array, unit: Unit) -> tuple[Any, dict[str, Array]]:
+        return self.outcome(unit[OUTCOME]), self.arguments(dict(self.roles), working, unit)
+
+
+def loglik(signature: Signature, traced: Traced, working: Array, unit: Unit) -> Array:
+    return traced(*signature.call(working, unit))
+
+
+def declared(
+    signature: Signature, traced: Traced, names: tuple[str, ...], working: Array, unit: Unit
+) -> Any:
+    return traced(signature.arguments(names, working, unit))
+
+
+def prediction(
+    signature: Signature, traced: Traced, names: tuple[str, ...], working: Array, unit: Unit
+) -> Array:
+    return jnp.atleast_1d(declared(signature, traced, names, working, unit)).astype(float)
+
+
+def index(signature: Signature, name: str, working: Array, unit: Unit) -> Array:
+    return jnp.atleast_1d(signature.arguments([name], working, unit)[name])
+
+
+Support = tuple[tuple[float, ...], ...]
+
+
+def support_of(outcomes: Iterable[Encoded]) -> tuple[Support, tuple[Hashable, ...]]:
+    """Every combination of the outcomes' levels, coded and by label."""
+    levels = [outcome.levels or () for outcome in outcomes]
+    codes = itertools.product(*(map(float, range(len(each))) for each in levels))
+    return tuple(codes), tuple(itertools.product(*levels)) if len(levels) > 1 else levels[0]
+
+
+def _logliks(
+    signature: Signature, traced: Traced, outcomes: Any, working: Array, unit: Unit
+) -> Array:
+    arguments = signature.arguments(dict(signature.roles), working, unit)
+    return jax.vmap(lambda y: traced(signature.outcome(y), arguments))(jnp.asarray(outcomes))
+
+
+def probabilities(
+    signature: Signature, traced: Traced, support: Support, working: Array, unit: Unit
+) -> Array:
+    return jnp.exp(_logliks(signature, traced, support, working, unit))
+
+
+def total_probability(
+    signature: Signature, traced: Traced, support: Support, working: Array, unit: Unit
+) -> Array:
+    return probabilities(signature, traced, support, working, unit).sum(keepdims=True)
+
+
+def expected_over_support(
+    signature: Signature, traced: Traced, support: Support, working: Array, unit: Unit
+) -> Array:
+    """With the probabilities held, minus its Hessian is the expected information."""
+    possible = jax.lax.stop_gradient(probabilities(signature, traced, support, working, unit))
+    # An impossible outcome adds nothing, but its log-likelihood need not be finite.
+    outcomes = jnp.where(possible[:, None] > 0, np.array(support), unit[OUTCOME])
+    return possible @ _logliks(signature, traced, outcomes, working, unit)
+
+
+def expected_by_quadrature(
+    signature: Signature, traced: Traced, rule: Any, working: Array, unit: Unit
+) -> Array:
+    nodes, weights = rule(jax.lax.stop_gradient(working), unit)
+    outcomes = jnp.reshape(jnp.asarray(nodes), (-1, len(signature.integer)))
+    return jnp.ravel(jnp.asarray(weights)) @ _logliks(signature, traced, outcomes, working, unit)
+
+
+def _key(unit: Mapping[str, Array]) -> Array:
+    return jax.random.fold_in(
+        jax.random.key(unit[KEY][0].astype(np.uint32)), unit[KEY][1].astype(np.uint32)
+    )
+
+
+def draw_from_support(
+    signature: Signature, traced: Traced, support: Support, working: Array, unit: Unit
+) -> Array:
+    chosen = jax.random.categorical(_key(unit), _logliks(signature, traced, support, working, unit))
+    return jnp.asarray(support)[chosen]
+
+
+def draw_as_declared(
+    signature: Signature, traced: Traced, names: tuple[str, ...], working: Array, unit: Unit
+) -> Array:
+    drawn = traced(_key(unit), signature.arguments(names, working, unit))
+    return jnp.ravel(jnp.asarray(drawn, dtype=float))

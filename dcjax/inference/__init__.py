@@ -1,0 +1,1 @@
+"""Covariances, predictions and effects. They see scores and predictions, never a model."""

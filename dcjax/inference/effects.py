@@ -1,0 +1,255 @@
+"""Partial effects, elasticities, interaction effects and average predictions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dcjax.errors import DataError, SpecificationError, quoted, require_choice, suggestion
+from dcjax.inference.changes import Change, changes_of
+from dcjax.inference.contrasts import Contrast, batches
+from dcjax.inference.estimated import Estimated, Quantities
+from dcjax.inference.predictions import aligned, by_row, require_probabilities, with_intervals
+from dcjax.inference.scenario import Scenario, choose_predictor
+from dcjax.solvers.progress import Progress
+
+KINDS = {
+    "dydx": "partial effects",
+    "eyex": "elasticities",
+    "eydx": "semi-elasticities (d log y / dx)",
+    "dyex": "semi-elasticities (dy / d log x)",
+}
+
+
+@dataclass(frozen=True)
+class Where:
+    """Where an effect or a prediction is evaluated. See `Fit.partial_effects`."""
+
+    prediction: str | None = None
+    at: str | Mapping[str, Any] | None = None
+    others: str = "observed"
+    by: Hashable | Sequence[Hashable] | None = None
+    hold: str | Collection[str] = ()
+    data: Any = None
+
+    @property
+    def at_means(self) -> bool:
+        return self.at == "means" or self.others == "means"
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One line of a table: its name, the variables it moves, and its contrast in a scenario."""
+
+    name: str
+    variables: tuple[str, ...]
+    contrast: Callable[[Scenario], Contrast]
+    difference: bool = False
+
+
+def observed_scenario(estimated: Estimated, where: Where) -> Scenario:
+    require_choice("others", where.others, ("observed", "means"))
+    if not isinstance(where.at, Mapping | None):
+        require_choice("at", where.at, ("average", "means"))
+    scenario = Scenario.of(
+        estimated.problem, choose_predictor(estimated.problem, where.prediction), where.data
+    )
+    if not scenario.sample.size:
+        raise DataError("No rows are left once those with missing values are dropped.")
+    require_probabilities(estimated, scenario)
+    known = {"".join(name.split()): name for name in [*scenario.variables, *scenario.factors]}
+    held = set()
+    for name in [where.hold] if isinstance(where.hold, str) else where.hold:
+        if "".join(name.split()) not in known:
+            raise SpecificationError(
+                f"There is no `{name}` to hold. {suggestion(name, known.values())}"
+            )
+        held.add(known["".join(name.split())])
+    return replace(scenario, held=frozenset(held))
+
+
+def partial_effects(
+    estimated: Estimated, observed: Scenario, variables: Any, kind: str, discrete: Any
+) -> list[Effect]:
+    require_choice("kind", kind, tuple(KINDS))
+
+    def effect(change: Change) -> Effect:
+        if kind.endswith("ex") and change.amount is None:
+            raise SpecificationError('A chosen change has no elasticity. Use kind="eydx".')
+
+        def contrast(scenario: Scenario) -> Contrast:
+            times = change.amount(scenario) if change.amount and kind.endswith("ex") else None
+            return replace(
+                _contrast(scenario, [change]), relative=kind.startswith("ey"), times=times
+            )
+
+        return Effect(change.name, change.variables, contrast, change.moves is not None)
+
+    return [
+        effect(change)
+        for change in changes_of(observed, estimated.problem.sample, variables, discrete)
+    ]
+
+
+def interaction_effects(
+    estimated: Estimated, observed: Scenario, first: Any, second: Any, discrete: Any
+) -> list[Effect]:
+    def effect(a: Change, b: Change) -> Effect:
+        if (a.moves or b.moves) and a.variables == b.variables:
+            raise SpecificationError(
+                f"{quoted(a.variables)} is discrete, and cannot interact with itself."
+            )
+        return Effect(
+            f"{a.name}:{b.name}", a.variables + b.variables, lambda s: _contrast(s, [a, b])
+        )
+
+    sides = [
+        changes_of(observed, estimated.problem.sample, side, discrete) for side in (first, second)
+    ]
+    return list(itertools.starmap(effect, itertools.product(*sides)))
+
+
+def average_prediction(observed: Scenario) -> list[Effect]:
+    return [Effect(observed.predictor.name, (), lambda scenario: _contrast(scenario, []))]
+
+
+def _contrast(scenario: Scenario, changes: Sequence[Change]) -> Contrast:
+    terms = [(1.0, scenario)]
+    for before, after in (change.moves for change in changes if change.moves):
+        terms = [term for sign, s in terms for term in ((sign, after(s)), (-sign, before(s)))]
+    return Contrast(tuple(terms), tuple(c.variables[0] for c in changes if not c.moves))
+
+
+def _scenarios(observed: Scenario, where: Where) -> Iterator[tuple[dict[Hashable, Any], Scenario]]:
+    """Each combination of a group and chosen values, with the labels that tell them apart."""
+    chosen = dict(where.at) if isinstance(where.at, Mapping) else {}
+    for name in chosen:
+        observed.require_variable(name)
+    grids = {name: list(values) for name, values in chosen.items() if np.ndim(values)}
+    if not all(grids.values()):
+        raise SpecificationError("`at` has an empty list of values.")
+    by = (
+        []
+        if where.by is None
+        else list(where.by)
+        if isinstance(where.by, list | tuple)
+        else [where.by]
+    )
+    if clash := [name for name in by if name in grids]:
+        raise SpecificationError(f"{quoted(clash)} cannot be in both `by` and a list in `at`.")
+    for group, scenario in _groups(observed, by):
+        scenario = replace(scenario, at_means=where.at_means)
+        for values in itertools.product(*grids.values()):
+            point = dict(zip(grids, values, strict=True))
+            yield {**group, **point}, scenario.setting({**chosen, **point})
+
+
+def _groups(
+    observed: Scenario, by: list[Hashable]
+) -> Iterator[tuple[dict[Hashable, Any], Scenario]]:
+    if not by:
+        yield {}, observed
+        return
+    codes, labels = zip(*(observed.sample.codes(name) for name in by), strict=True)
+    order = np.lexsort(codes[::-1])
+    starts = np.flatnonzero(np.diff(np.array(codes)[:, order]).any(axis=0)) + 1
+    for rows in np.split(order, starts):
+        group = {
+            name: each[code[rows[0]]] for name, each, code in zip(by, labels, codes, strict=True)
+        }
+        yield group, observed.within(rows)
+
+
+def _index(rows: list[dict[Hashable, Any]]) -> pd.Index:
+    if len(rows[0]) == 1:
+        return pd.Index([row["term"] for row in rows])
+    return pd.MultiIndex.from_tuples([tuple(row.values()) for row in rows], names=list(rows[0]))
+
+
+def _labels(
+    observed: Scenario, effects: Sequence[Effect], point: dict[Hashable, Any]
+) -> list[dict[Hashable, Any]]:
+    labels = observed.predictor.labels
+    outcomes: list[dict[Hashable, Any]] = (
+        [{}] if labels is None else [{"outcome": label} for label in labels]
+    )
+    point = {f"{name}_" if name in ("term", "outcome") else name: v for name, v in point.items()}
+    return [{"term": effect.name, **outcome, **point} for effect in effects for outcome in outcomes]
+
+
+def _estimable(
+    estimated: Estimated, effects: Sequence[Effect]
+) -> tuple[list[Effect], np.ndarray, list[str]]:
+    """Leave out variables whose columns were all omitted, and mark those that diverge."""
+    problem, optimum = estimated.problem, estimated.optimum
+    kept = {v for at, names in problem.sources.items() if not problem.omitted[at] for v in names}
+    absent = {v for names in problem.sources.values() for v in names} - kept
+    diverging = {
+        v for at in optimum.reported if optimum.diverges for v in problem.sources.get(at, ())
+    }
+    shown = [effect for effect in effects if absent.isdisjoint(effect.variables)]
+    if not shown:
+        raise SpecificationError(f"{quoted(absent)} was omitted as collinear, so it has no effect.")
+    withheld = np.array([not diverging.isdisjoint(effect.variables) for effect in shown])
+    notes = [f"Effects of {quoted(sorted(diverging))} are withheld because of separation."]
+    return shown, withheld, notes if withheld.any() else []
+
+
+def averaged(
+    estimated: Estimated, observed: Scenario, where: Where, effects: Sequence[Effect]
+) -> Quantities:
+    effects, withheld, notes = _estimable(estimated, effects)
+    working, width = estimated.optimum.working, len(observed.predictor.labels or [0])
+    rows, values, gradients = [], [], []
+    with Progress("Effects", None) as progress:
+        for point, scenario in _scenarios(observed, where):
+            value, gradient = (
+                np.empty((len(effects), width)),
+                np.empty((len(effects), width, len(working))),
+            )
+            for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
+                means, slopes = batch.averages(working)
+                value[batch.positions] = means.reshape(-1, width)
+                gradient[batch.positions] = slopes.reshape(-1, width, len(working))
+                progress.advance(steps=len(batch.positions))
+            value[withheld] = gradient[withheld] = np.nan
+            rows.append(_labels(observed, effects, point))
+            values.append(value.ravel())
+            gradients.append(gradient.reshape(-1, len(working)))
+    # By effect first, so that each one's values over groups and chosen points lie together.
+    ordered = [row for same in zip(*rows, strict=True) for row in same]
+    stacked = (
+        np.stack(values, axis=1).ravel(),
+        np.stack(gradients, axis=1).reshape(-1, len(working)),
+    )
+    return Quantities(_index(ordered), *estimated.spread(*stacked), notes=notes)
+
+
+def per_row(
+    estimated: Estimated,
+    observed: Scenario,
+    where: Where,
+    effects: Sequence[Effect],
+    level: float | None,
+) -> pd.DataFrame:
+    lists = isinstance(where.at, Mapping) and any(np.ndim(v) for v in where.at.values())
+    if lists or where.at_means or where.by is not None:
+        raise SpecificationError("Effects for each row take no `by`, means or lists of values.")
+    effects, withheld, _ = _estimable(estimated, effects)
+    ((_, scenario),) = _scenarios(observed, where)
+    size = scenario.sample.size
+    results = np.empty((2, len(effects), len(observed.predictor.labels or [0]), size))
+    for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
+        for result, found in zip(results, by_row(estimated, batch, level is not None), strict=True):
+            result[batch.positions] = found.reshape(len(batch.positions), -1, size)
+    results[:, withheld] = np.nan
+    values, errors = results.reshape(2, -1, size)
+    labels = _index(_labels(observed, effects, {}))
+    if level is None:
+        return aligned(scenario, values, labels)
+    return with_intervals(scenario, values, errors, labels, level, (-np.inf, np.inf))

@@ -1,0 +1,97 @@
+"""Solvers that need only gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from dcjax.engine import run
+from dcjax.engine.objective import Derivatives
+from dcjax.engine.tracing import Bound
+from dcjax.solvers.progress import Log
+from dcjax.solvers.trust_region import tolerance
+
+Evaluate = Callable[[np.ndarray], Derivatives]
+_MEMORY = 20
+
+
+def refine(evaluate: Evaluate, x: np.ndarray, hessian: np.ndarray, log: Log) -> np.ndarray | None:
+    """BFGS from a good estimate of the Hessian, for as long as it converges quickly.
+
+    Gives the best point reached, or None if the function is not finite at `x`.
+    """
+    at, inverse = evaluate(x), np.linalg.inv(-hessian)
+    if not at.finite:
+        return None
+    previous = np.inf
+    while not log.exhausted:
+        step = inverse @ at.gradient
+        decrement = float(at.gradient @ step)
+        log.record("BFGS", at.value, decrement)
+        # Each step has gained a factor of this much, so the next needs no gradient to confirm it.
+        rate = decrement / previous if previous < np.inf else 1.0
+        if rate > 0.5 and previous < np.inf:
+            break
+        if decrement * rate <= tolerance(at.magnitude) / 10:
+            return x + step
+        trial = evaluate(x + step)
+        change = at.gradient - trial.gradient
+        if not trial.finite or trial.value < at.value - 1e-12 * at.magnitude or step @ change <= 0:
+            break
+        shear = np.eye(len(x)) - np.outer(step, change) / (step @ change)
+        inverse = shear @ inverse @ shear.T + np.outer(step, step) / (step @ change)
+        x, at, previous = x + step, trial, decrement
+    return x
+
+
+def _lbfgs_state(x: jax.Array) -> object:
+    import optax
+
+    return optax.scale_by_lbfgs(_MEMORY).init(x)
+
+
+def _lbfgs_direction(gradient: jax.Array, state: object, x: jax.Array) -> tuple[jax.Array, object]:
+    import optax
+
+    return optax.scale_by_lbfgs(_MEMORY).update(-gradient, state, x)
+
+
+def lbfgs(
+    evaluate: Evaluate, x: np.ndarray, at: Derivatives, log: Log
+) -> tuple[np.ndarray, Derivatives, bool]:
+    """optax's L-BFGS. Gives the last point, the derivatives there, and whether it converged.
+
+    The line search is here because optax's needs an objective that JAX can trace whole.
+    """
+    state, small_steps = run.call(Bound(_lbfgs_state), x), 0
+    while not log.exhausted:
+        descent, state = run.call(Bound(_lbfgs_direction), at.gradient, state, x)
+        slope = float(-at.gradient @ descent)
+        log.record("L-BFGS", at.value, slope)
+        # The measure rests on an approximate Hessian, so it must hold several times running.
+        small_steps = small_steps + 1 if slope <= tolerance(at.magnitude) else 0
+        if small_steps == 3 or slope == 0:
+            return x, at, True
+        found = _wolfe_step(evaluate, x, at, -descent, slope)
+        if found is None:
+            return x, at, 0 <= slope <= 1e3 * tolerance(at.magnitude)
+        x, at = found
+    return x, at, False
+
+
+def _wolfe_step(
+    evaluate: Evaluate, x: np.ndarray, at: Derivatives, direction: np.ndarray, slope: float
+) -> tuple[np.ndarray, Derivatives] | None:
+    short, long, length = 0.0, np.inf, 1.0
+    for _ in range(60):
+        trial = evaluate(x + length * direction)
+        rounding = 1e-13 * at.magnitude
+        gained = trial.finite and trial.value >= at.value + 1e-4 * length * slope - rounding
+        remaining = trial.gradient @ direction / slope if gained else -np.inf
+        if abs(remaining) <= 0.9:
+            return x + length * direction, trial
+        short, long = (length, long) if remaining > 0 else (short, length)
+        length = 4 * short if long == np.inf else (short + long) / 2 if short else long / 4
+    return None
