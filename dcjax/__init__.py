@@ -1,6 +1,7 @@
 """Maximum likelihood and discrete choice on JAX."""
 
 from dcjax import special
+from dcjax.api.checking import check
 from dcjax.api.estimates import Estimates
 from dcjax.api.fitting import fit, mle
 from dcjax.api.result import Fit
@@ -59,6 +60,7 @@ __all__ = [
     "SpecificationError",
     "binary",
     "categorical",
+    "check",
     "choice_based",
     "cluster",
     "continuous",

@@ -65,8 +65,7 @@ def fit(
         verbose: Print each iteration.
         progress: Show a progress bar. By default it appears on long fits in a terminal or notebook.
     """
-    caller = sys._getframe(1)
-    written = Formulas(formula, offset, exposure, ChainMap(dict(caller.f_locals), caller.f_globals))
+    written = Formulas(formula, offset, exposure, callers_names())
     options = Options(weights, weight_type, time, start, fixed, _clusters(cov))
     problem = bind_formulas(as_model(model), written, Table(data), options)
     return _finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
@@ -119,6 +118,12 @@ def mle(
         loglik, Start.read(start), Table(data), options, group, whole_sample, predict
     )
     return _finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
+
+
+def callers_names() -> Mapping[str, Any]:
+    """What was in scope where the user called dcjax, for the expressions in a formula."""
+    caller = sys._getframe(2)
+    return ChainMap(dict(caller.f_locals), caller.f_globals)
 
 
 def as_model(model: Any) -> Likelihood:

@@ -119,13 +119,14 @@ class Expression:
             value = _NAMESPACE[name]
         elif called:
             raise SpecificationError(
-                f"`{self.text}` calls `{name}`, which is not defined. {suggestion(name, _NAMESPACE)}"
+                f"`{name}` in `{self.text}` is not defined. {suggestion(name, _NAMESPACE)}"
             )
         else:
             raise table.no_column(name)
         if value is TRANSFORMS["C"]:
             return Categories
-        if getattr(value, "shape", ())[:1] == (len(table),):
+        shape = getattr(value, "shape", None)
+        if isinstance(shape, tuple) and shape[:1] == (len(table),):
             raise DataError(
                 f"`{name}` in `{self.text}` is not a column of the data. Add it to the data, so "
                 "that its rows stay matched with the others."

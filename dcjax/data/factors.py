@@ -1,4 +1,4 @@
-"""Factors, the parts that a formula's terms multiply: a column or an expression, then its coding."""
+"""Factors, the parts that a formula's terms multiply, and how they are coded as columns."""
 
 from __future__ import annotations
 
@@ -23,7 +23,6 @@ from dcjax.errors import (
     Note,
     SpecificationError,
     listing,
-    quoted,
     suggestion,
 )
 
@@ -251,7 +250,7 @@ class Factor:
         at = listing([f"`{name}` = {sample.column(name).iloc[first]}" for name in self.variables])
         return DataError(
             f"`{self.name}` is infinite or undefined on {sample.where(mask)}, for example at {at}. "
-            f"Leave those rows out, or use a term that is defined for all of {quoted(self.variables)}."
+            "Leave those rows out, or use a term that is defined there."
         )
 
     def width(self, reduced: bool) -> int:

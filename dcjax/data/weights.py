@@ -41,7 +41,7 @@ class ChoiceBased:
         population = np.array([shares[level] for level in outcome.levels], dtype=float)
         if not population.min() > 0 or not math.isclose(population.sum(), 1, abs_tol=2e-3):
             raise SpecificationError(
-                f"Population shares must be positive and sum to 1, but they are {listing(population)}."
+                f"Shares must be positive and sum to 1, but they are {listing(population)}."
             )
         codes = outcome.values.astype(np.intp)
         ratios = population / population.sum() * len(codes) / np.bincount(codes)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -66,7 +67,7 @@ class Layout:
             )
         return self.positions[name]
 
-    def select(self, values: Mapping[str, object]) -> tuple[np.ndarray, np.ndarray]:
+    def select(self, values: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """A mask and values, from values by parameter name or, for an array, by argument."""
         mask, flat = np.zeros(len(self.positions), dtype=bool), np.zeros(len(self.positions))
         spans = {slot.argument: span for slot, span in self}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
 from typing import Any, Self
 
 import jax
@@ -39,7 +38,7 @@ class Parameter:
                 f"dc.{type(self).__name__} cannot start at {start}: it must be {self.range()}."
             )
 
-    def _key(self) -> Hashable:
+    def _key(self) -> tuple:
         # The start is left out, so that compiled code is shared by fits that start elsewhere.
         return type(self), self.shape, self.lower, self.upper
 
@@ -157,7 +156,7 @@ class Interval(Parameter):
     def _unconstrain(self, values: np.ndarray, fixed: Fixed) -> np.ndarray:
         above = 1.0 if math.isinf(self.lower) else values - self.lower
         below = 1.0 if math.isinf(self.upper) else self.upper - values
-        return np.log(above) - np.log(below)
+        return np.asarray(np.log(above) - np.log(below))
 
 
 class Positive(Interval):

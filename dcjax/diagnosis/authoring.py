@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.extend import source_info_util
+from jax.extend import core, source_info_util
 
 from dcjax.engine.tracing import Traced, operations
 from dcjax.errors import DcjaxError, DefinitionError
@@ -74,8 +74,9 @@ def explain(error: Exception, name: str) -> DefinitionError:
 
 
 def trace(function: Callable[..., Any], arguments: tuple, name: str) -> Traced:
-    """Trace a user's function, and insist that all of it is in double precision."""
+    """Trace a user's function, and refuse what JAX would quietly compute wrongly."""
     traced = attempt(function, arguments, name)
+    written: dict[Any, int] = {}
     for operation in operations(traced.jaxpr):
         if any(_is_single(value) for value in operation.invars):
             cause = (
@@ -84,10 +85,29 @@ def trace(function: Callable[..., Any], arguments: tuple, name: str) -> Traced:
             )
         elif any(_is_single(value) for value in operation.outvars):
             cause = "makes a float32 value, which keeps only 7 digits. Use .astype(float) first"
+        elif overrun := _overrun(operation, written):
+            cause = f"reads past the end of an array, which JAX would let pass: {overrun}"
         else:
             continue
         raise DefinitionError(f"`{name}` {cause}.{place_of(operation)}")
     return traced
+
+
+def _overrun(operation: Any, written: dict[Any, int]) -> str:
+    """JAX clamps an index to the array. `written` collects the indices given as plain numbers."""
+    name, inputs = operation.primitive.name, operation.invars
+    if (
+        name == "select_n"
+        and isinstance(inputs[1], core.Literal)
+        and inputs[1].aval.dtype.kind == "i"
+    ):
+        written[operation.outvars[0]] = int(inputs[1].val)  # JAX wraps negative indices this way
+    if name == "dynamic_slice":
+        for start, size in zip(inputs[1:], inputs[0].aval.shape, strict=False):
+            index = 0 if isinstance(start, core.Literal) else written.get(start, 0)
+            if not -size <= index < size:
+                return f"index {index} is out of bounds for size {size}"
+    return ""
 
 
 def _is_single(value: Any) -> bool:

@@ -18,25 +18,29 @@ class Edges:
     """`sides` is -1 or 1 for a parameter at its lower or upper edge, and otherwise 0."""
 
     sides: np.ndarray
-    steep: np.ndarray  # likewise, where the likelihood is still rising quickly towards the edge
-    better: np.ndarray | None  # a higher point further inside, if the edge is a false maximum
+    # Where to climb on from: with `sides` held, or further inside if the edge is a false maximum.
+    restart: np.ndarray | None
 
 
 def find_edges(climb: Climb, layout: Layout, held: np.ndarray) -> Edges:
-    working, objective = climb.working, climb.space.objective
+    small, objective = 10 * noticeable(climb), climb.space.objective
+    # Many formulas dissolve into rounding error at an edge, and the solver then chases noise.
+    # The point at which it came nearest to stopping is the one to judge.
+    calmest = min(climb.solution.path, key=lambda point: point.decrement)
+    point = calmest if calmest.decrement < small else climb.solution.path[-1]
+    working = climb.space.working(point.x)
     far = np.concatenate([slot.kind.edges(working[span], slot.pattern) for slot, span in layout])
-    sides, steep, small = np.zeros(len(working)), np.zeros(len(working)), 10 * noticeable(climb)
+    sides = np.zeros(len(working))
     for at in np.flatnonzero(far * ~held):
         inward = -far[at] * np.eye(1, len(working), at)[0]
         for distance in np.linspace(1, abs(working[at]) + 30, 60):
-            gain = objective.value(working + distance * inward) - climb.value
+            gain = objective.value(working + distance * inward) - point.value
             if gain > small:
-                return Edges(sides, steep, working + distance * inward)
-            if distance == 1:
-                (sides if gain > -small else steep)[at] = far[at]
+                return Edges(0 * sides, working + distance * inward)
             if not gain > -small:
                 break
-    return Edges(sides, steep, None)
+            sides[at] = far[at]
+    return Edges(sides, working if sides.any() else None)
 
 
 def describe_edges(layout: Layout, sides: np.ndarray) -> tuple[dict[int, float], bool, list[Note]]:
@@ -44,7 +48,7 @@ def describe_edges(layout: Layout, sides: np.ndarray) -> tuple[dict[int, float],
     values, valid, notes = {}, True, []
     for slot, span in layout:
         kind = slot.kind
-        for at in np.flatnonzero(sides[span]):
+        for at in np.flatnonzero(sides[span]).tolist():
             name, edge = slot.names[at], kind.lower if sides[span][at] < 0 else kind.upper
             where = f"is at {edge:g}, the boundary of its range"
             if isinstance(kind, Ordered):

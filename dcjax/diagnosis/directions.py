@@ -14,7 +14,7 @@ from dcjax.solvers.climb import Climb
 from dcjax.solvers.trust_region import SINGULAR, Quadratic
 
 _DRIFT = 0.3
-_LOADING = 1e-6
+LOADING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def split(climb: Climb) -> Split:
 
 def loads_on(gradients: np.ndarray, weak: np.ndarray, firm: np.ndarray) -> np.ndarray:
     """Which quantities, given by their gradients, change along the weak directions."""
-    return np.linalg.norm(gradients @ weak, axis=1) > _LOADING * np.linalg.norm(
+    return np.linalg.norm(gradients @ weak, axis=1) > LOADING * np.linalg.norm(
         gradients @ firm, axis=1
     )
 
@@ -74,8 +74,8 @@ def runaway(climb: Climb, parts: Split) -> tuple[np.ndarray | None, np.ndarray |
     The solver has been following such a direction, so the path it took points along it.
     """
     x, small = climb.solution.x, noticeable(climb)
-    lower = [point for point, value in climb.solution.path if value < climb.value - small]
-    for earlier in [climb.solution.path[0][0], *lower[-1:]]:
+    lower = [point.x for point in climb.solution.path if point.value < climb.value - small]
+    for earlier in [climb.solution.path[0].x, *lower[-1:]]:
         for multiple in (0.5, 1, 4, 16, 64):
             step = multiple * parts.onto_weak(x - earlier)
             behind = climb.space.value(x - step) - climb.value

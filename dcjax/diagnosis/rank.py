@@ -17,7 +17,7 @@ from dcjax.errors import quoted
 # and well below the 1e-10 by which a fourth power of the calendar year is independent.
 _NOISE = 2e-13
 _SINGLE_NOISE = 1e-7
-_ROWS = 2048
+_ROWS = 1024
 
 
 class Independent(NamedTuple):
@@ -34,7 +34,12 @@ def triangular_root(pieces: Iterable[np.ndarray]) -> np.ndarray:
     """R with R'R the sum of p p' over pieces of shape (columns, rows), without squaring."""
     root = None
     for piece in pieces:
-        root = np.linalg.qr(piece.T if root is None else np.vstack([root, piece.T]), mode="r")
+        # Slabs this small keep OpenBLAS on one thread. Its other threads would spin for a while
+        # afterwards, and take cores from the engine.
+        step = 8000 // len(piece) - len(piece) if len(piece) <= 40 else piece.shape[1]
+        for start in range(0, piece.shape[1], step):
+            slab = piece[:, start : start + step].T
+            root = np.linalg.qr(slab if root is None else np.vstack([root, slab]), mode="r")
     assert root is not None
     return np.vstack([root, np.zeros((root.shape[1] - len(root), root.shape[1]))])
 

@@ -75,6 +75,15 @@ def _scores(contributions: Contributions, working: Array, tangents: Array, block
     return jax.vmap(along, out_axes=(None, 0))(tangents)
 
 
+def _outer_product(
+    contributions: Contributions, working: Array, tangents: Array, power: Array, block: Any
+) -> Any:
+    values, scores = _scores(contributions, working, tangents, block)
+    weights = block[WEIGHT]
+    moments = (scores * jnp.where(power == 2, weights**2, weights)) @ scores.T
+    return weights @ values, weights @ jnp.abs(values), scores @ weights, moments
+
+
 def as_tangents(basis: np.ndarray) -> np.ndarray:
     """The basis as rows, padded to a square so that restricted fits share compiled code."""
     tangents = np.zeros((len(basis), len(basis)))
@@ -116,10 +125,8 @@ class Objective:
         chunks = [chunk for part in self.parts for chunk in part.blocks.chunks]
         return float(sum(np.asarray(c.arrays[WEIGHT])[: c.blocks].sum() for c in chunks))
 
-    def _total(self, kernel: Callable[..., Any], *shared: np.ndarray) -> list[np.ndarray]:
-        return run.added(
-            run.total(Bound(kernel, part.contributions), shared, part.blocks) for part in self.parts
-        )
+    def _total(self, kernel: Callable[..., Any], *shared: Any) -> list[np.ndarray]:
+        return run.total(shared, *((Bound(kernel, p.contributions), p.blocks) for p in self.parts))
 
     def _mapped(self, kernel: Callable[[Contributions], Any], *shared: np.ndarray) -> Iterator[Any]:
         for part in self.parts:
@@ -159,12 +166,9 @@ class Objective:
             return float(np.sum(values if self.weights is None else values * self.weights))
 
     def outer_product(self, working: np.ndarray, basis: np.ndarray, power: int = 1) -> Derivatives:
-        """With minus the sum of w^power g g' in place of the Hessian."""
-
-        def sums(units: Any, values: np.ndarray, scores: np.ndarray) -> list[np.ndarray]:
-            weights = np.ones(len(values)) if self.weights is None else self.weights[units]
-            weighted, rooted = weights * values, scores * weights ** (power / 2)
-            return [weighted.sum(), abs(weighted).sum(), scores @ weights, -rooted @ rooted.T]
-
-        value, magnitude, *rest = run.added(sums(*part) for part in self.scores(working, basis))
-        return Derivatives(float(value), float(magnitude), *rest)
+        """With minus the sum of w^power g g' in place of the Hessian. `power` is 1 or 2."""
+        value, magnitude, gradient, moments = self._total(
+            _outer_product, working, as_tangents(basis), np.float64(power)
+        )
+        size = basis.shape[1]
+        return Derivatives(float(value), float(magnitude), gradient[:size], -moments[:size, :size])

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -44,33 +47,53 @@ def call(function: Kernel, *arguments: Any) -> Any:
         return jax.tree.map(np.array, compiled(function, *arguments)(*arguments))
 
 
-def _block(arrays: dict[str, Any], at: Any) -> dict[str, Any]:
-    take = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
-    return {name: take(array, at, keepdims=False) for name, array in arrays.items()}
-
-
-def _loop(step: Callable[..., Any], kernel: Kernel, shared: Any, arrays: Any, span: Any) -> Any:
-    # Traced once, both to find the shapes of the results and to compute them.
+def _trace(
+    kernel: Kernel, shared: Any, arrays: Any
+) -> tuple[Callable[[Any], list[Any]], list[Any]]:
+    """The kernel as a function of a block's position, and the shapes of its results."""
     shapes = {name: spec(array.shape[1:], array.dtype) for name, array in arrays.items()}
     jaxpr, result = jax.make_jaxpr(lambda block: kernel(*shared, block), return_shape=True)(shapes)
+    take = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
+
+    def on_block(at: Any) -> list[Any]:
+        block = [take(array, at, keepdims=False) for array in jax.tree.leaves(arrays)]
+        return jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *block)
+
+    return on_block, jax.tree.leaves(result)
+
+
+def _sum_loop(kernel: Kernel, shared: Any, arrays: Any, span: Any) -> Any:
+    on_block, results = _trace(kernel, shared, arrays)
+
+    def add(at: Any, total: Any) -> Any:
+        return total + jnp.concatenate([part.ravel() for part in on_block(at)])
+
+    # One flat vector comes back faster than several arrays.
+    total = jax.lax.fori_loop(span[0], span[1], add, jnp.zeros(sum(r.size for r in results)))
+    return total, _Shapes(tuple(result.shape for result in results))
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Shapes:
+    shapes: tuple[tuple[int, ...], ...]
+
+    def split(self, flat: np.ndarray) -> list[np.ndarray]:
+        ends = itertools.accumulate(map(math.prod, self.shapes), initial=0)
+        spans = itertools.pairwise(ends)
+        return [flat[a:b].reshape(shape) for (a, b), shape in zip(spans, self.shapes, strict=True)]
+
+
+def _map_loop(kernel: Kernel, shared: Any, arrays: Any, span: Any) -> Any:
+    on_block, results = _trace(kernel, shared, arrays)
+    put = functools.partial(jax.lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+
+    def store(at: Any, stored: list[Any]) -> list[Any]:
+        return [put(old, new, at, 0) for old, new in zip(stored, on_block(at), strict=True)]
+
     room = len(next(iter(arrays.values())))
-
-    def body(at: Any, totals: list[Any]) -> list[Any]:
-        block = jax.tree.leaves(_block(arrays, at))
-        parts = jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *block)
-        return [step(total, part, at) for total, part in zip(totals, parts, strict=True)]
-
-    leading = (room,) if step is _store else ()
-    zeros = [jnp.zeros(leading + leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(result)]
-    return jax.lax.fori_loop(span[0], span[1], body, zeros)
-
-
-def _add(total: Any, part: Any, at: Any) -> Any:
-    return total + part
-
-
-def _store(total: Any, part: Any, at: Any) -> Any:
-    return jax.lax.dynamic_update_index_in_dim(total, part, at, 0, allow_negative_indices=False)
+    empty = [jnp.zeros((room, *result.shape), result.dtype) for result in results]
+    return jax.lax.fori_loop(span[0], span[1], store, empty)
 
 
 def _jobs(blocks: Blocks) -> list[Job]:
@@ -85,39 +108,41 @@ def _jobs(blocks: Blocks) -> list[Job]:
     ]
 
 
-def _runner(step: Callable[..., Any], kernel: Kernel, shared: tuple, blocks: Blocks) -> Any:
+def _runner(loop: Kernel, kernel: Kernel, shared: tuple, blocks: Blocks) -> Callable[[Job], Any]:
     span = np.zeros(2, dtype=np.int64)
-    function = compiled(Bound(_loop, step, kernel), shared, blocks.chunks[0].arrays, span)
-    return lambda job: [
-        np.asarray(part) for part in function(shared, job[0].arrays, np.array(job[1:], np.int64))
-    ]
+    function = compiled(Bound(loop, kernel), shared, blocks.chunks[0].arrays, span)
+    return lambda job: function(shared, job[0].arrays, np.array(job[1:], np.int64))
 
 
-def total(kernel: Kernel, shared: tuple, blocks: Blocks) -> list[np.ndarray]:
-    """The sum over blocks of each array that the kernel returns."""
-    run = _runner(_add, kernel, shared, blocks)
-    return added(iter(threads.share(lambda jobs: added(map(run, jobs)), _jobs(blocks))))
+def total(shared: tuple, *parts: tuple[Kernel, Blocks]) -> list[np.ndarray]:
+    """The sum of each array that a kernel returns, over its blocks and over all the parts."""
+    runners = [(_runner(_sum_loop, kernel, shared, blocks), blocks) for kernel, blocks in parts]
 
+    def work(jobs: Iterator[tuple[Callable[[Job], Any], Job]]) -> tuple[Any, Any]:
+        sums: Any = 0.0
+        shapes = None
+        with np.errstate(all="ignore"):  # a trial step may overflow, which the solver handles
+            for run, job in jobs:
+                flat, shapes = run(job)
+                sums = sums + np.asarray(flat)
+        return sums, shapes
 
-def added(results: Iterator[list[np.ndarray]]) -> list[np.ndarray]:
-    with np.errstate(all="ignore"):  # a trial step may overflow, which the solver handles
-        sums = next(results, [])
-        for result in results:
-            sums = [a + b for a, b in zip(sums, result, strict=True)]
-    return sums
+    shares = threads.share(work, [(run, job) for run, blocks in runners for job in _jobs(blocks)])
+    with np.errstate(all="ignore"):
+        return shares[0][1].split(sum(sums for sums, _ in shares))
 
 
 def mapped(
     kernel: Kernel, shared: tuple, blocks: Blocks
 ) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """The kernel's results for each unit, a range of units at a time, units on the last axis."""
-    run, jobs = _runner(_store, kernel, shared, blocks), _jobs(blocks)
+    run, jobs = _runner(_map_loop, kernel, shared, blocks), _jobs(blocks)
 
     def work(job: Job) -> tuple[slice, list[np.ndarray]]:
         chunk, first, last = job
         start = chunk.start + first * blocks.width
         count = min((last - first) * blocks.width, blocks.units - start)
-        parts = [np.moveaxis(part[first:last], 0, -2) for part in run(job)]
+        parts = [np.moveaxis(np.asarray(part)[first:last], 0, -2) for part in run(job)]
         flat = [p.reshape(*p.shape[:-2], p.shape[-2] * p.shape[-1])[..., :count] for p in parts]
         return slice(start, start + count), flat
 

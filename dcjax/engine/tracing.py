@@ -44,12 +44,12 @@ class Traced:
                     self.jaxpr = jax.make_jaxpr(lambda *args: function(*args))(*arguments)
                     traces = [self.jaxpr, *_custom_derivatives(self.jaxpr)]
         # The user may overwrite an array later, and compiling may not have happened by then.
-        self._constants = [_snapshot(constant) for constant in self.jaxpr.consts]
+        self.jaxpr = _snapshot(self.jaxpr)
         self._structures = jax.tree.structure(arguments), jax.tree.structure(self.result)
         self._key = b"".join(map(_digest, traces)), self._structures
 
     def __call__(self, *arguments: Any) -> Any:
-        flat = jax.core.eval_jaxpr(self.jaxpr.jaxpr, self._constants, *jax.tree.leaves(arguments))
+        flat = jax.core.eval_jaxpr(self.jaxpr.jaxpr, self.jaxpr.consts, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(self._structures[1], flat)
 
     def steps(self, *arguments: Any) -> Iterator[tuple[Any, list[np.ndarray], list[np.ndarray]]]:
@@ -59,7 +59,7 @@ class Traced:
         wanted = [v for op, outs in zip(body.eqns, used, strict=True) for v in (*op.invars, *outs)]
         exposed = body.replace(outvars=wanted, debug_info=body.debug_info.with_unknown_names())
         with jax.enable_x64(True):
-            flat = jax.core.eval_jaxpr(exposed, self._constants, *jax.tree.leaves(arguments))
+            flat = jax.core.eval_jaxpr(exposed, self.jaxpr.consts, *jax.tree.leaves(arguments))
         values = (np.asarray(_plain(value)) for value in flat)
         for op, outs in zip(body.eqns, used, strict=True):
             yield op, [next(values) for _ in op.invars], [next(values) for _ in outs]
@@ -137,8 +137,29 @@ def _custom_derivatives(jaxpr: Any) -> list[Any]:
         return [jax.make_jaxpr(lambda: next(_fresh_values))()]
 
 
-def _snapshot(constant: Any) -> Any:
-    return constant if isinstance(constant, jax.Array) else np.array(constant)
+def _snapshot(value: Any) -> Any:
+    """A trace, or a part of one, with its own copies of the NumPy arrays that it refers to."""
+    if isinstance(value, tuple) and any(map(_is_jaxpr, value)):
+        return tuple(map(_snapshot, value))
+    if isinstance(value, core.Literal):
+        shared = hasattr(value.val, "copy") and not isinstance(value.val, np.generic | jax.Array)
+        return core.Literal(np.array(value.val), value.aval) if shared else value
+    if not _is_jaxpr(value):
+        return value
+
+    def copied(equation: Any) -> Any:
+        params = {
+            name: part if _is_jaxpr(part) and not _is_foreign(part) else _snapshot(part)
+            for name, part in equation.params.items()
+        }
+        return equation.replace(invars=list(map(_snapshot, equation.invars)), params=params)
+
+    body = _open(value).replace(eqns=list(map(copied, _open(value).eqns)))
+    if not isinstance(value, core.ClosedJaxpr):
+        return body
+    return core.ClosedJaxpr(
+        body, [c if isinstance(c, jax.Array) else np.array(c) for c in value.consts]
+    )
 
 
 def _digest(jaxpr: Any) -> bytes:

@@ -17,7 +17,7 @@ from dcjax.data.table import Table
 from dcjax.definition.arguments import Column
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.outcomes import Encoded
-from dcjax.errors import LimitError, SpecificationError, counted, quoted, suggestion
+from dcjax.errors import LimitError, Note, SpecificationError, counted, quoted, suggestion
 from dcjax.estimation.signature import offset_of
 from dcjax.limits import MOST_PARAMETERS
 
@@ -83,6 +83,10 @@ class Equations:
     @property
     def required(self) -> list[str]:
         return [name for f in (*self.outcomes, *self.factors.values()) for name in f.required]
+
+    @property
+    def notes(self) -> list[Note]:
+        return [note for factor in self.factors.values() for note in factor.notes]
 
     def encode_outcomes(self, sample: Sample) -> tuple[Encoded, ...]:
         encoded = []

@@ -27,19 +27,19 @@ def _iterate(problem: Problem, working: np.ndarray) -> pd.Series:
     return pd.Series(problem.natural(working), problem.layout.names)[~problem.omitted]
 
 
-def _values(params: pd.Series) -> str:
+def values_at(problem: Problem, working: np.ndarray) -> str:
+    params = _iterate(problem, working)
     return listing([f"{name} = {value:.6g}" for name, value in params.items()], 10)
 
 
 def not_finite(problem: Problem, working: np.ndarray, when: str) -> NotFiniteError:
     what, failing = nonfinite.failing_units(problem.objective, working, ~problem.held)
     params = _iterate(problem, working)
-    traced, arguments = problem.call_on(int(failing.argmax()), working)
+    traced, arguments = problem.call_on(problem.objective, int(failing.argmax()), working)
     cause = nonfinite.cause(traced, arguments, value_failed=what == "The log-likelihood")
     where = f" on {problem.describe(failing)}" if failing.any() else ""
-    return NotFiniteError(
-        f"{what} is not finite{where}, {when}: {_values(params)}.\n{cause}", params
-    )
+    at = values_at(problem, working)
+    return NotFiniteError(f"{what} is not finite{where}, {when}: {at}.\n{cause}", params)
 
 
 def not_converged(
@@ -62,21 +62,30 @@ def not_converged(
     )
 
 
-def stopped(problem: Problem, climb: Climb, steep: np.ndarray, log: Log) -> ConvergenceError:
+def stopped(problem: Problem, climb: Climb, log: Log) -> ConvergenceError:
     """The most specific reason that can be found for the solver's stopping short."""
-    solution, names = climb.solution, problem.layout.names
-    params = _iterate(problem, climb.working)
-    edges = np.where(steep < 0, problem.layout.each("lower"), problem.layout.each("upper"))
-    with np.errstate(invalid="ignore"):
-        start = np.abs(problem.natural(problem.starts[0]) - edges)
-        reached = np.abs(problem.natural(climb.working) - edges) < 1e-5 * start
-    if (at_edge := np.flatnonzero((steep != 0) & reached)).size:
-        limits = listing([f"`{names[at]}` goes to {edges[at]:g}" for at in at_edge])
+    solution, layout, names = climb.solution, problem.layout, problem.layout.names
+    values, edges = (
+        problem.natural(climb.working),
+        np.array([layout.each("lower"), layout.each("upper")]),
+    )
+    room = np.abs(layout.each("start") - edges)
+    reached = (np.abs(values - edges) < 1e-4 * room) & ~problem.held
+    if climb.value > 1e9 * max(abs(solution.path[0].value), 1):
+        return ConvergenceError(
+            f"`{problem.title}` grows without limit, and has reached {climb.value:.3g}. It must "
+            "return the log-likelihood, not its negative or a loss.",
+            _iterate(problem, climb.working),
+            climb.value,
+        )
+    if reached.any():
+        limits = [f"`{names[at]}` goes to {edges[side, at]:g}" for side, at in np.argwhere(reached)]
         return BoundaryError(
-            f"No maximum exists: the likelihood keeps rising as {limits}, the boundary of its "
-            "range, so no standard errors are valid. The model fits some or all of the rows "
-            "exactly. Check whether a regressor was made from the outcome, or use `fixed=`.",
-            params,
+            f"No maximum exists: the likelihood keeps rising as {listing(limits)}, the boundary of "
+            "its range, where no standard errors are valid. The model then fits some rows exactly. "
+            "Check whether a regressor was made from the outcome, simplify the model, or use "
+            "`fixed=`.",
+            _iterate(problem, climb.working),
             climb.value,
         )
     if solution.status == "stalled" and solution.undefined_at is not None:
@@ -109,9 +118,9 @@ def complete_separation(problem: Problem, climb: Climb, least_weight: float) -> 
         dropped = candidates.copy()
         dropped[list(chosen)] = False
         fewer = Subspace(problem.objective, start, problem.basis(problem.held | dropped))
-        # Above this, every unit's outcome is more likely than not.
-        result = newton(fewer, Log(100), ceiling=-0.5 * least_weight, handover=1e-6)
-        return result is not None and result.solution.status == "ceiling"
+        # Below this, every unit's outcome is more likely than not.
+        result = newton(fewer, Log(100), negligible=0.5 * least_weight, handover=1e-6)
+        return result is not None and result.solution.status == "vanished"
 
     chosen = [names[at] for at in separation.sufficient(ranked, separates)] or names
     units = counted(problem.objective.units, "group" if problem.groups else "row")

@@ -21,6 +21,7 @@ from dcjax.definition.parameters import Parameter, Real
 from dcjax.diagnosis import authoring
 from dcjax.diagnosis.rank import Rank
 from dcjax.engine.blocks import Source
+from dcjax.engine.objective import Objective
 from dcjax.engine.tracing import Bound, Traced
 from dcjax.errors import IdentificationWarning, LimitError, Note, SpecificationError
 from dcjax.estimation import signature as calls
@@ -79,7 +80,7 @@ def bind_formulas(model: Likelihood, written: Formulas, table: Table, options: O
         parameters=len(layout.names),
     )
 
-    def call_on(unit: int, working: np.ndarray) -> tuple[Traced, tuple]:
+    def call_on(objective: Objective, unit: int, working: np.ndarray) -> tuple[Traced, tuple]:
         given: dict[str, Any] = unit_inputs(objective, unit)
         with jax.enable_x64(True):
             arguments = signature.call(jax.numpy.asarray(working), given)
@@ -100,7 +101,7 @@ def bind_formulas(model: Likelihood, written: Formulas, table: Table, options: O
         outcomes=outcomes,
         cov="robust" if pseudo else model.cov or "observed",
         pseudo=pseudo or model.cov == "robust",
-        notes=[n for part in (sample, *outcomes, *equations.factors.values()) for n in part.notes],
+        notes=[*sample.notes, *(note for y in outcomes for note in y.notes), *equations.notes],
         values=values,
         row_blocks=None if groups else objective.parts[0].blocks,
     )
@@ -166,7 +167,7 @@ def _examine_designs(
     problem: Problem, designs: Mapping[str, Design], values: Values
 ) -> dict[str, np.ndarray]:
     """Omit collinear columns, and find for each index the coefficients that make it 1."""
-    constants, sources = {}, {}
+    constants = {}
     for slot, span in problem.layout:
         design = designs.get(slot.argument)
         if design is None or not design.width:
@@ -183,11 +184,13 @@ def _examine_designs(
                     problem.notes.append(_collinear_note(rank, slot.argument, problem))
             rank = ranks[free.tobytes()]
             problem.omitted[start + rank.redundant] = True
+            for at, relation in zip(rank.redundant, rank.relations.values(), strict=True):
+                problem.relations[start + at] = np.zeros(len(constant))
+                problem.relations[start + at][start + rank.free] = relation
             problem.roots.append((entry, rank.root))
             constant[start + rank.free] = rank.basis @ (rank.means[rank.free] @ rank.basis)
-            sources.update(enumerate(variables, start))
+            problem.sources.update(enumerate(variables, start))
         constants[slot.argument] = constant
-    problem.sources = sources
     return constants
 
 
@@ -284,7 +287,7 @@ def _attach_predictions(
                 total=Bound(calls.total_probability, signature, loglik, support),
             ),
         )
-        problem.expected = Bound(calls.expected_over_support, signature, loglik, support)
+        problem.expected = lambda: Bound(calls.expected_over_support, signature, loglik, support)
         problem.sampler = lambda: Bound(calls.draw_from_support, signature, loglik, support)
     for name, index in model.indices.items():
         labels = tuple(index.labels) if index.labels else labels_for(examples[name].shape)
@@ -297,9 +300,16 @@ def _attach_predictions(
         )
     problem.predictors = predictors
 
-    if loglik is not None and model.nodes is not None:
-        rule = Bound(calls.declared, signature, freeze(model.nodes), model.nodes.arguments)
-        problem.expected = Bound(calls.expected_by_quadrature, signature, loglik, rule)
+    if loglik is not None:
+        problem.density = Bound(calls.logliks, signature, loglik)
+    # Few fits use these two, so they are traced only on demand.
+    if loglik is not None and (nodes := model.nodes) is not None:
+
+        def expected() -> UnitFunction:
+            rule = Bound(calls.declared, signature, freeze(nodes), nodes.arguments)
+            return Bound(calls.expected_by_quadrature, signature, loglik, rule)
+
+        problem.expected = expected
     if loglik is not None and (draw := model.draw) is not None:
 
         def sampler() -> UnitFunction:

@@ -177,7 +177,7 @@ class _Function:
 
 
 def _arguments(
-    start: Start, keys: tuple[str, ...], working: Array, unit: Mapping[str, Array]
+    start: Start, keys: tuple[str, ...], working: Array, unit: Mapping[str, Any]
 ) -> tuple:
     given = [unit[key] for key in keys if key != PRESENT]
     mask = [unit[PRESENT] > 0] if PRESENT in keys else []
@@ -219,7 +219,7 @@ def bind_function(
     masked = group is not None and "present" in inspect.signature(loglik).parameters
     length: tuple[int, ...] = (len(table),) if whole_sample else ()
     if group is not None:
-        length = (Groups(Sample.complete(table, [group]), group, None).sizes.max(),)
+        length = (int(Groups(Sample.complete(table, [group]), group, None).sizes.max()),)
     function = _Function(loglik, start, table, length, masked)
     sample, weights = select_rows(
         table, [*function.shapes, *([] if group is None else [group])], options
@@ -269,7 +269,7 @@ def bind_function(
             unit_function, inputs, sample, weights, groups, masked, len(layout.names)
         )
 
-    def call_on(unit: int, working: np.ndarray) -> tuple[Traced, tuple]:
+    def call_on(objective: Objective, unit: int, working: np.ndarray) -> tuple[Traced, tuple]:
         with jax.enable_x64(True):
             given = _rows_first(data) if whole_sample else unit_inputs(objective, unit)
             arguments = _arguments(start, function.keys, jnp.asarray(working), given)

@@ -106,8 +106,8 @@ class _Search:
         self.sides = np.zeros(len(problem.fixed))  # of the parameters held at an edge
         weights = problem.objective.weights
         self.least_weight = 1.0 if weights is None else float(weights.min())
-        # No probability exceeds 1, so a log-likelihood this near 0 means that all of them are 1.
-        self.ceiling = -1e-6 * self.least_weight if problem.discrete else np.inf
+        # Log probabilities this near 0 mean that every outcome is predicted with certainty.
+        self.negligible = 1e-6 * self.least_weight if problem.discrete else 0.0
 
     @property
     def held(self) -> np.ndarray:
@@ -123,9 +123,9 @@ class _Search:
             if self._perfect(climb):
                 raise failures.complete_separation(self.problem, climb, self.least_weight)
             edges = boundaries.find_edges(climb, self.problem.layout, self.held)
-            if edges.better is not None or edges.sides.any():
-                self.sides += edges.sides if edges.better is None else 0
-                climb = self._climb(climb.working if edges.better is None else edges.better)
+            if edges.restart is not None:
+                self.sides += edges.sides
+                climb = self._climb(edges.restart)
                 continue
             if solution.status == "converged":
                 parts = directions.split(climb)
@@ -142,7 +142,7 @@ class _Search:
                 climb = self._climb(climb.working, self._conditioned(climb), stop_if_singular=False)
                 continue
             if solution.status != "converged":
-                raise failures.stopped(self.problem, climb, edges.steep, self.log)
+                raise failures.stopped(self.problem, climb, self.log)
             higher = None if shaken else self._shake(climb, parts)
             if higher is None:
                 return self._flat(climb, parts)
@@ -158,7 +158,7 @@ class _Search:
             climb = newton(
                 space,
                 self.log,
-                ceiling=self.ceiling,
+                negligible=self.negligible,
                 stop_if_singular=True,
                 earlier_hessian=hessian,
             )
@@ -171,7 +171,9 @@ class _Search:
     ) -> Climb:
         basis = self.problem.basis(self.held) if basis is None else basis
         space = Subspace(self.problem.objective, working, basis)
-        climb = newton(space, self.log, ceiling=self.ceiling, stop_if_singular=stop_if_singular)
+        climb = newton(
+            space, self.log, negligible=self.negligible, stop_if_singular=stop_if_singular
+        )
         if climb is None:
             raise failures.not_finite(self.problem, working, "on the way to the maximum")
         return climb
@@ -179,7 +181,7 @@ class _Search:
     def _perfect(self, climb: Climb) -> bool:
         vanished = climb.solution.model.at.magnitude < 1e-12 * self.least_weight
         certain = vanished and not climb.solution.settled and not self.problem.outcomes
-        return climb.solution.status == "ceiling" or certain
+        return climb.solution.status == "vanished" or certain
 
     def _conditioned(self, climb: Climb) -> np.ndarray:
         """A basis in which the scores are orthonormal, apart from any that are dependent."""
@@ -193,10 +195,10 @@ class _Search:
     def _shake(self, climb: Climb, parts: directions.Split) -> Climb | None:
         """A higher point, if the flat spot is a saddle that second derivatives cannot see."""
         size = np.sqrt(climb.solution.model.at.magnitude) / 10
-        step = parts.weak @ self.random.normal(size=parts.weak.shape[1]) * size / parts.scale
+        step = parts.weak @ self.random.normal(0, size, parts.weak.shape[1:]) / parts.scale
         for sign in (1, -1):
             space = climb.space.moved(climb.solution.x + sign * step)
-            other = newton(space, Log(100), ceiling=self.ceiling)
+            other = newton(space, Log(100), negligible=self.negligible)
             if other is not None and other.value > climb.value + directions.noticeable(climb):
                 return other
         return None

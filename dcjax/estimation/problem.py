@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -19,10 +19,11 @@ from dcjax.definition.layout import Layout
 from dcjax.definition.outcomes import Encoded
 from dcjax.diagnosis.rank import independent
 from dcjax.engine import run
-from dcjax.engine.blocks import Blocks
+from dcjax.engine.blocks import Blocks, Source
 from dcjax.engine.objective import Objective
 from dcjax.engine.tracing import Bound, Traced
 from dcjax.errors import Note, SpecificationError, counted, listing
+from dcjax.estimation.signature import OUTCOME
 
 # From working parameters and the inputs of one unit to a result. Hashable.
 UnitFunction = Callable[[Array, dict[str, Array]], Any]
@@ -52,7 +53,7 @@ class Problem:
     layout: Layout
     objective: Objective
     # The user's function for a unit, with its arguments at some working parameters.
-    call_on: Callable[[int, np.ndarray], tuple[Traced, tuple]]
+    call_on: Callable[[Objective, int, np.ndarray], tuple[Traced, tuple]]
     starts: list[np.ndarray]  # working values: the first at which the likelihood is finite is used
     fixed: np.ndarray
     omitted: np.ndarray  # collinear, and so held at 0
@@ -64,12 +65,15 @@ class Problem:
     notes: list[Note] = field(default_factory=list)
     # For coefficients on a design: where they lie, and a root of the design's second moments.
     roots: list[tuple[slice, np.ndarray]] = field(default_factory=list)
-    sources: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # their variables
+    relations: dict[int, np.ndarray] = field(default_factory=dict)  # behind each omitted one
+    sources: dict[int, tuple[str, ...]] = field(default_factory=dict)  # their variables
     predictors: Mapping[str, Predictor] = field(default_factory=dict)
     values: Mapping[str, np.ndarray] = field(default_factory=dict)  # of the factors
     row_blocks: Blocks | None = None  # the designs row by row, if the objective has them so
     sums_to_one: bool = False  # whether exp(loglik) has been found to be a probability
-    expected: UnitFunction | None = None  # a unit's expected log-likelihood
+    expected: Callable[[], UnitFunction] | None = None  # a unit's expected log-likelihood
+    # Log-likelihoods of one row at several outcomes: (outcomes, working, inputs).
+    density: Callable[..., Array] | None = None
     sampler: Callable[[], UnitFunction] | None = None
 
     @property
@@ -95,6 +99,27 @@ class Problem:
             columns = span.start + np.flatnonzero(free[span])
             basis[np.ix_(columns, columns)] = independent(root[:, free[span]], noise=0.0).basis
         return basis[:, free]
+
+    def aliases(self, omitted: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Directions that leave every fitted row as it is, and all directions on the same scale.
+
+        What changes along the first depends on which collinear column happened to be omitted.
+        """
+        norms = np.ones(len(self.fixed))
+        for span, root in self.roots:
+            norms[span] = np.where(root.any(axis=0), np.linalg.norm(root, axis=0), 1)
+        relations = np.array([self.relations[at] for at in omitted])
+        return relations.T / np.linalg.norm(relations * norms, axis=1), np.diag(1 / norms)
+
+    def with_outcomes(self, values: np.ndarray) -> Problem:
+        """The same problem with other outcomes, given as coded values of shape (outcomes, rows)."""
+        (part,) = self.objective.parts
+        blocks = part.blocks.adding({OUTCOME: Source.of(values)})
+        objective = Objective([part._replace(blocks=blocks)], self.objective.weights)
+        outcomes = tuple(
+            replace(y, values=new) for y, new in zip(self.outcomes, values, strict=True)
+        )
+        return replace(self, objective=objective, outcomes=outcomes, row_blocks=blocks)
 
     def natural(self, working: np.ndarray) -> np.ndarray:
         if not self.layout.constrained:

@@ -112,7 +112,7 @@ def support_of(outcomes: Iterable[Encoded]) -> tuple[Support, tuple[Hashable, ..
     return tuple(codes), tuple(itertools.product(*levels)) if len(levels) > 1 else levels[0]
 
 
-def _logliks(
+def logliks(
     signature: Signature, traced: Traced, outcomes: Any, working: Array, unit: Unit
 ) -> Array:
     arguments = signature.arguments(dict(signature.roles), working, unit)
@@ -122,7 +122,7 @@ def _logliks(
 def probabilities(
     signature: Signature, traced: Traced, support: Support, working: Array, unit: Unit
 ) -> Array:
-    return jnp.exp(_logliks(signature, traced, support, working, unit))
+    return jnp.exp(logliks(signature, traced, support, working, unit))
 
 
 def total_probability(
@@ -138,7 +138,7 @@ def expected_over_support(
     possible = jax.lax.stop_gradient(probabilities(signature, traced, support, working, unit))
     # An impossible outcome adds nothing, but its log-likelihood need not be finite.
     outcomes = jnp.where(possible[:, None] > 0, np.array(support), unit[OUTCOME])
-    return possible @ _logliks(signature, traced, outcomes, working, unit)
+    return possible @ logliks(signature, traced, outcomes, working, unit)
 
 
 def expected_by_quadrature(
@@ -146,7 +146,7 @@ def expected_by_quadrature(
 ) -> Array:
     nodes, weights = rule(jax.lax.stop_gradient(working), unit)
     outcomes = jnp.reshape(jnp.asarray(nodes), (-1, len(signature.integer)))
-    return jnp.ravel(jnp.asarray(weights)) @ _logliks(signature, traced, outcomes, working, unit)
+    return jnp.ravel(jnp.asarray(weights)) @ logliks(signature, traced, outcomes, working, unit)
 
 
 def _key(unit: Mapping[str, Array]) -> Array:
@@ -158,7 +158,7 @@ def _key(unit: Mapping[str, Array]) -> Array:
 def draw_from_support(
     signature: Signature, traced: Traced, support: Support, working: Array, unit: Unit
 ) -> Array:
-    chosen = jax.random.categorical(_key(unit), _logliks(signature, traced, support, working, unit))
+    chosen = jax.random.categorical(_key(unit), logliks(signature, traced, support, working, unit))
     return jnp.asarray(support)[chosen]
 
 

@@ -6,6 +6,7 @@ alteration travels as a patch on the columns that it touches, so the design is n
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ class Contrast:
 
     terms: tuple[tuple[float, Scenario], ...]
     variables: tuple[str, ...] = ()
+    moved: frozenset[str] = frozenset()  # the variables in which the terms differ
     relative: bool = False  # as a share of the prediction
     times: np.ndarray | None = None  # a multiplier for each row
 
@@ -79,46 +81,33 @@ def _quantity(
     return total * row[_TIMES] if _TIMES in row else total
 
 
-def _quantities(predict: Any, relative: bool, terms: Any, working: Array, block: Any) -> Array:
-    """Shape (contrasts x labels, rows). Slopes have a leading axis, and share one prediction."""
-
-    def one(slopes: Any) -> Array:
-        mine = [(sign, moved, own) for (sign, moved, _), own in zip(terms, slopes, strict=True)]
-        return each_unit(lambda w, row: _quantity(predict, relative, mine, w, row), working, block)
-
-    slopes = [term[2] for term in terms]
-    values = jax.vmap(one)(slopes) if jax.tree.leaves(slopes) else one(slopes)
-    return values.reshape(-1, values.shape[-1])
+def _sums(quantity: Any, working: Array, block: Any, terms: Any) -> tuple[Array, ...]:
+    sums, pullback = jax.vjp(lambda w: _values(quantity, w, block, terms) @ block[WEIGHT], working)
+    return sums, jax.vmap(pullback)(jnp.eye(len(sums)))[0], block[WEIGHT].sum()
 
 
-def _sums(
-    quantities: Any, outputs: int, working: Array, terms: Any, block: Any
-) -> tuple[Array, ...]:
-    def total(working: Array) -> tuple[Array, Array]:
-        sums = (quantities(terms, working, block) * block[WEIGHT]).sum(axis=1)
-        return sums, sums
-
-    differentiate = jax.jacrev if outputs <= len(working) else jax.jacfwd
-    gradients, sums = differentiate(total, has_aux=True)(working)
-    return sums, gradients, block[WEIGHT].sum()
-
-
-def _values(quantities: Any, working: Array, terms: Any, block: Any) -> Array:
-    return quantities(terms, working, block)
+def _values(quantity: Any, working: Array, block: Any, terms: Any) -> Array:
+    return each_unit(functools.partial(quantity, terms), working, block)
 
 
 def _spreads(
-    quantities: Any, working: Array, tangents: Array, terms: Any, block: Any
+    quantity: Any, working: Array, tangents: Array, block: Any, terms: Any
 ) -> tuple[Array, Array]:
     def along(tangent: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda w: quantities(terms, w, block), (working,), (tangent,))
+        return jax.jvp(lambda w: _values(quantity, w, block, terms), (working,), (tangent,))
 
     values, changes = jax.vmap(along, out_axes=(None, 0))(tangents)
     return values, jnp.sqrt((changes**2).sum(axis=0))
 
 
+def _each_contrast(kernel: Any, quantity: Any, terms: Any, *arguments: Any) -> Any:
+    one = functools.partial(kernel, quantity, *arguments)
+    # Slopes at the same point share its prediction. Moved points take turns on a block in cache.
+    return jax.vmap(one)(terms) if terms[0][1] is None else jax.lax.map(one, terms)
+
+
 class Batch:
-    """Contrasts that one pass over the data evaluates. Results are by contrast, then by label."""
+    """Contrasts that one pass over the data evaluates. Results are by contrast and label."""
 
     def __init__(self, base: Scenario, contrast: Contrast, position: int) -> None:
         self.base, self.contrast, self.positions = base, contrast, [position]
@@ -128,12 +117,11 @@ class Batch:
         self._terms = [self._term(sign, scenario) for sign, scenario in contrast.terms]
 
     def _term(self, sign: float, scenario: Scenario) -> tuple[Any, ...]:
-        base, variables = self.base, self.contrast.variables
-        changed = {n for n, v in scenario.settings.items() if base.settings.get(n, base) is not v}
-        changed |= set(scenario.forced) - set(base.forced)
+        variables = self.contrast.variables
+        changed = self.contrast.moved
 
         def moved(product: Product) -> np.ndarray | None:
-            if changed.isdisjoint([*product.variables, *(f.name for f, _ in product.factors)]):
+            if changed.isdisjoint(product.variables):
                 return None
             return product.columns([scenario.value(factor) for factor, _ in product.factors])
 
@@ -167,17 +155,17 @@ class Batch:
         return patches
 
     @property
-    def shares_prediction(self) -> bool:
-        """A slope that is the same on every row, which costs almost nothing beside another."""
+    def form(self) -> tuple[int, int] | None:
+        """What contrasts must share to share a pass. None if its patches vary by row."""
         contrast = self.contrast
-        plain = len(contrast.variables) == len(contrast.terms) == 1 and contrast.times is None
-        return plain and not self._extra and self._terms[0][1] is None
+        alone = self._extra or contrast.times is not None
+        return None if alone else (len(contrast.terms), len(contrast.variables))
 
     def absorb(self, other: Batch) -> None:
         self._others.append(other)
         self.positions += other.positions
 
-    def _ready(self) -> tuple[Any, Any, Blocks]:
+    def _ready(self, kernel: Any) -> tuple[Any, Any, Blocks]:
         # Rounding the count up lets effects of different shapes share compiled code.
         count = 4 ** int(np.ceil(np.log2(len(self._extra)) / 2)) if self._extra else 0
         for _, moved, slopes in self._terms:
@@ -192,39 +180,35 @@ class Batch:
             added[_EXTRA] = Source((count,), lambda rows: [take(piece, rows) for piece in extra])
         if self.contrast.times is not None:
             added[_TIMES] = Source.of(self.contrast.times)
-        slopes = [[term[2] for term in batch._terms] for batch in [self, *self._others]]
-        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *slopes)
-        terms = [(*term[:2], own) for term, own in zip(self._terms, stacked, strict=True)]
-        kernel = Bound(_quantities, self.base.predictor.function, self.contrast.relative)
-        return kernel, terms, self.base.blocks.adding(added) if added else self.base.blocks
+        terms = [batch._terms for batch in [self, *self._others]]
+        stacked = jax.tree.map(lambda *leaves: np.array(leaves), *terms)
+        quantity = Bound(_quantity, self.base.predictor.function, self.contrast.relative)
+        blocks = self.base.blocks.adding(added) if added else self.base.blocks
+        return Bound(_each_contrast, kernel, quantity), stacked, blocks
 
     def averages(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Weighted means over rows, and their gradients in the working parameters."""
-        kernel, terms, blocks = self._ready()
-        outputs = len(self.positions) * len(self.base.predictor.labels or [0])
-        sums, gradients, weight = run.total(Bound(_sums, kernel, outputs), (working, terms), blocks)
-        return sums / weight, gradients / weight
+        kernel, terms, blocks = self._ready(_sums)
+        sums, gradients, weights = run.total((terms, working), (kernel, blocks))
+        return sums / weights[0], gradients / weights[0]
 
     def by_row(self, working: np.ndarray) -> np.ndarray:
-        kernel, terms, blocks = self._ready()
-        return run.gathered(Bound(_values, kernel), (working, terms), blocks)[0]
+        kernel, terms, blocks = self._ready(_values)
+        return run.gathered(kernel, (terms, working), blocks)[0]
 
     def spread_by_row(self, working: np.ndarray, root: np.ndarray) -> list[np.ndarray]:
         """Each row's values, and the lengths of their gradients times `root`."""
-        kernel, terms, blocks = self._ready()
-        return run.gathered(Bound(_spreads, kernel), (working, as_tangents(root), terms), blocks)
+        kernel, terms, blocks = self._ready(_spreads)
+        return run.gathered(kernel, (terms, working, as_tangents(root)), blocks)
 
 
 def batches(base: Scenario, contrasts: Sequence[Contrast]) -> Iterator[Batch]:
-    """One at a time, so that only one patch is in memory."""
-    shared = None
+    """One at a time, so that only one patch that varies by row is in memory."""
+    shared: dict[tuple[int, int], Batch] = {}
     for position, contrast in enumerate(contrasts):
         batch = Batch(base, contrast, position)
-        if not batch.shares_prediction:
+        if batch.form is None:
             yield batch
-        elif shared is None:
-            shared = batch
-        else:
-            shared.absorb(batch)
-    if shared is not None:
-        yield shared
+        elif shared.setdefault(batch.form, batch) is not batch:
+            shared[batch.form].absorb(batch)
+    yield from shared.values()

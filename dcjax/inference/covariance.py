@@ -116,7 +116,7 @@ def information(problem: Problem, working: np.ndarray, basis: np.ndarray, kind: 
     if kind == "expected":
         assert problem.expected is not None
         parts = [
-            p._replace(contributions=Bound(each_unit, problem.expected)) for p in objective.parts
+            p._replace(contributions=Bound(each_unit, problem.expected())) for p in objective.parts
         ]
         objective = Objective(parts, objective.weights)
     return -objective.derivatives(working, basis).hessian
@@ -164,7 +164,9 @@ def _clustered(problem: Problem, optimum: Optimum, kind: Cluster) -> Covariance:
             for other in chosen[1:]:
                 codes = pd.factorize(codes * (other.max() + 1) + other)[0]
             sums = cluster_sums(problem.objective, optimum.working, optimum.root, codes)
-            meat -= (-1) ** size * sums.shape[1] / (sums.shape[1] - 1) * (sums @ sums.T)
+            # For a small product, BLAS threads cost the engine more than they save.
+            moments = np.einsum("ig,jg->ij", sums, sums, optimize=len(sums) > 16)
+            meat -= (-1) ** size * sums.shape[1] / (sums.shape[1] - 1) * moments
     root, negative = _square_root(meat)
     notes = []
     if negative:
@@ -175,7 +177,7 @@ def _clustered(problem: Problem, optimum: Optimum, kind: Cluster) -> Covariance:
     if min(counts) <= len(meat):
         text = (
             f"There are only {min(counts)} clusters of {quoted([kind.columns[np.argmin(counts)]])} "
-            f"for {len(meat)} parameters, so the errors are unreliable and joint tests may not exist."
+            f"for {len(meat)} parameters, so the errors are unreliable."
         )
         notes.append(Note(text))
     return Covariance(kind, description, optimum.root @ root, counts, tuple(notes))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dcjax.diagnosis.directions import loads_on
 from dcjax.errors import DataError, SpecificationError, quoted, require_choice, suggestion
 from dcjax.inference.changes import Change, changes_of
 from dcjax.inference.contrasts import Contrast, batches
@@ -122,7 +123,8 @@ def _contrast(scenario: Scenario, changes: Sequence[Change]) -> Contrast:
     terms = [(1.0, scenario)]
     for before, after in (change.moves for change in changes if change.moves):
         terms = [term for sign, s in terms for term in ((sign, after(s)), (-sign, before(s)))]
-    return Contrast(tuple(terms), tuple(c.variables[0] for c in changes if not c.moves))
+    moved = frozenset(name for change in changes if change.moves for name in change.variables)
+    return Contrast(tuple(terms), tuple(c.variables[0] for c in changes if not c.moves), moved)
 
 
 def _scenarios(observed: Scenario, where: Where) -> Iterator[tuple[dict[Hashable, Any], Scenario]]:
@@ -145,7 +147,7 @@ def _scenarios(observed: Scenario, where: Where) -> Iterator[tuple[dict[Hashable
     for group, scenario in _groups(observed, by):
         scenario = replace(scenario, at_means=where.at_means)
         for values in itertools.product(*grids.values()):
-            point = dict(zip(grids, values, strict=True))
+            point: dict[Any, Any] = dict(zip(grids, values, strict=True))
             yield {**group, **point}, scenario.setting({**chosen, **point})
 
 
@@ -184,26 +186,28 @@ def _labels(
 
 def _estimable(
     estimated: Estimated, effects: Sequence[Effect]
-) -> tuple[list[Effect], np.ndarray, list[str]]:
-    """Leave out variables whose columns were all omitted, and mark those that diverge."""
+) -> tuple[list[Effect], np.ndarray, list[int]]:
+    """The effects to show, which of them diverge, and omitted columns that they must not need.
+
+    A variable whose columns were all omitted has simply left the model. An omitted column of
+    variables that remain, such as an empty cell of an interaction, is a gap in it.
+    """
     problem, optimum = estimated.problem, estimated.optimum
     kept = {v for at, names in problem.sources.items() if not problem.omitted[at] for v in names}
     absent = {v for names in problem.sources.values() for v in names} - kept
-    diverging = {
-        v for at in optimum.reported if optimum.diverges for v in problem.sources.get(at, ())
-    }
     shown = [effect for effect in effects if absent.isdisjoint(effect.variables)]
     if not shown:
         raise SpecificationError(f"{quoted(absent)} was omitted as collinear, so it has no effect.")
+    infinite = optimum.reported if optimum.diverges else {}
+    diverging = {v for at in infinite for v in problem.sources.get(at, ())}
     withheld = np.array([not diverging.isdisjoint(effect.variables) for effect in shown])
-    notes = [f"Effects of {quoted(sorted(diverging))} are withheld because of separation."]
-    return shown, withheld, notes if withheld.any() else []
+    return shown, withheld, [at for at in problem.relations if kept >= set(problem.sources[at])]
 
 
 def averaged(
     estimated: Estimated, observed: Scenario, where: Where, effects: Sequence[Effect]
 ) -> Quantities:
-    effects, withheld, notes = _estimable(estimated, effects)
+    effects, withheld, gaps = _estimable(estimated, effects)
     working, width = estimated.optimum.working, len(observed.predictor.labels or [0])
     rows, values, gradients = [], [], []
     with Progress("Effects", None) as progress:
@@ -213,9 +217,8 @@ def averaged(
                 np.empty((len(effects), width, len(working))),
             )
             for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
-                means, slopes = batch.averages(working)
-                value[batch.positions] = means.reshape(-1, width)
-                gradient[batch.positions] = slopes.reshape(-1, width, len(working))
+                value[batch.positions], gradient[batch.positions] = batch.averages(working)
+
                 progress.advance(steps=len(batch.positions))
             value[withheld] = gradient[withheld] = np.nan
             rows.append(_labels(observed, effects, point))
@@ -223,11 +226,15 @@ def averaged(
             gradients.append(gradient.reshape(-1, len(working)))
     # By effect first, so that each one's values over groups and chosen points lie together.
     ordered = [row for same in zip(*rows, strict=True) for row in same]
-    stacked = (
-        np.stack(values, axis=1).ravel(),
-        np.stack(gradients, axis=1).reshape(-1, len(working)),
+    stacked = np.stack(gradients, axis=1).reshape(-1, len(working))
+    estimates, root = estimated.spread(np.stack(values, axis=1).ravel(), stacked)
+    if gaps:
+        unknown = loads_on(stacked, *estimated.problem.aliases(gaps))
+        estimates[unknown] = root[unknown] = np.nan
+    note = "Blank lines need a coefficient that is infinite, omitted or not identified."
+    return Quantities(
+        _index(ordered), estimates, root, notes=[note] * bool(np.isnan(estimates).any())
     )
-    return Quantities(_index(ordered), *estimated.spread(*stacked), notes=notes)
 
 
 def per_row(
@@ -240,13 +247,15 @@ def per_row(
     lists = isinstance(where.at, Mapping) and any(np.ndim(v) for v in where.at.values())
     if lists or where.at_means or where.by is not None:
         raise SpecificationError("Effects for each row take no `by`, means or lists of values.")
-    effects, withheld, _ = _estimable(estimated, effects)
+    effects, withheld, gaps = _estimable(estimated, effects)
     ((_, scenario),) = _scenarios(observed, where)
     size = scenario.sample.size
     results = np.empty((2, len(effects), len(observed.predictor.labels or [0]), size))
     for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
-        for result, found in zip(results, by_row(estimated, batch, level is not None), strict=True):
-            result[batch.positions] = found.reshape(len(batch.positions), -1, size)
+        for result, found in zip(
+            results, by_row(estimated, batch, level is not None, gaps), strict=True
+        ):
+            result[batch.positions] = found
     results[:, withheld] = np.nan
     values, errors = results.reshape(2, -1, size)
     labels = _index(_labels(observed, effects, {}))

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dcjax.diagnosis.directions import LOADING
 from dcjax.engine import run
 from dcjax.engine.objective import each_unit
 from dcjax.engine.tracing import Bound
-from dcjax.errors import DefinitionError
+from dcjax.errors import DefinitionError, IdentificationWarning
 from dcjax.inference.contrasts import Batch, Contrast
 from dcjax.inference.estimated import Estimated
 from dcjax.inference.intervals import check_level, interval
@@ -37,8 +39,13 @@ def require_probabilities(estimated: Estimated, scenario: Scenario) -> None:
     problem.sums_to_one = True
 
 
-def by_row(estimated: Estimated, batch: Batch, errors: bool) -> tuple[np.ndarray, np.ndarray]:
-    """A batch's values on each row and, if asked for, their standard errors."""
+def by_row(
+    estimated: Estimated, batch: Batch, errors: bool, omitted: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A batch's values on each row and, if asked for, their standard errors.
+
+    Both are NaN where they depend on one of the `omitted` columns.
+    """
     optimum, root = estimated.optimum, estimated.covariance.root
     if errors and root is not None:
         values, spread = batch.spread_by_row(optimum.working, root)
@@ -47,11 +54,15 @@ def by_row(estimated: Estimated, batch: Batch, errors: bool) -> tuple[np.ndarray
         spread = np.broadcast_to(np.nan, values.shape)
     if optimum.weak is not None:
         weak, firm = (batch.spread_by_row(optimum.working, part)[1] for part in optimum.weak)
-        undetermined = weak > 1e-6 * firm
+        undetermined = weak > LOADING * firm
         spread = np.where(undetermined, np.nan, spread)
         # A prediction that has stopped changing along a divergent direction is at its limit.
         at_limit = optimum.diverges & (weak < 1e-7 * np.linalg.norm(optimum.weak[0]))
         values = np.where(undetermined & ~at_limit, np.nan, values)
+    if omitted:
+        aliases = estimated.problem.aliases(omitted)
+        weak, firm = (batch.spread_by_row(optimum.working, part)[1] for part in aliases)
+        values, spread = np.where(weak > LOADING * firm, np.nan, [values, spread])
     return values, spread
 
 
@@ -97,9 +108,16 @@ def predict(
     labels = None if predictor.labels is None else pd.Index(predictor.labels)
     values = errors = np.empty((len(predictor.labels or [0]), 0))
     if scenario.sample.size:
-        values, errors = by_row(
-            estimated, Batch(scenario, Contrast(((1.0, scenario),)), 0), intervals
-        )
+        batch = Batch(scenario, Contrast(((1.0, scenario),)), 0)
+        omitted = [] if data is None else list(estimated.problem.relations)
+        (values,), (errors,) = by_row(estimated, batch, intervals, omitted)
+        if (unknown := np.isnan(values).any(axis=0)).any():
+            warnings.warn(
+                f"The fit cannot predict {scenario.sample.where(unknown)}: that needs a "
+                "coefficient which its notes say is omitted or not identified.",
+                IdentificationWarning,
+                stacklevel=3,
+            )
     if intervals:
         return with_intervals(
             scenario, values, errors, labels, level, (predictor.lower, predictor.upper)

@@ -31,7 +31,7 @@ def of_fit(estimated: Estimated) -> Facts:
         facts.append(
             (
                 "Groups",
-                f"{len(sizes):,} of {problem.groups.name}, with {sizes.min()} to {sizes.max()} rows",
+                f"{len(sizes):,} by {problem.groups.name}, of {sizes.min()} to {sizes.max()} rows",
             )
         )
     if weights is not None:

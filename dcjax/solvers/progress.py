@@ -12,7 +12,7 @@ _PATIENCE = 2.0  # seconds of work before a bar appears
 
 
 class Progress:
-    """A bar on standard error. `show` is True, False, or None for long work that someone watches."""
+    """A bar on standard error. With `show=None`, only for long work that someone watches."""
 
     def __init__(self, label: str, show: bool | None, total: int | None = None) -> None:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

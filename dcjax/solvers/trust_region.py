@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _CONVEX = -1e-7  # curves upward beyond doubt
 
 _MOST_REJECTIONS = 60
 
-Status = Literal["converged", "stalled", "exhausted", "singular", "ceiling"]
+Status = Literal["converged", "stalled", "exhausted", "singular", "vanished"]
 
 
 def tolerance(magnitude: float) -> float:
@@ -83,18 +83,29 @@ class Quadratic:
         return np.abs(sizes), whiten @ directions
 
 
+def _reach(at: Derivatives) -> float:
+    """The scaled length of a step that could change the objective by about its own size."""
+    return np.sqrt(max(at.magnitude, 1.0))
+
+
 def _natural_scale(at: Derivatives) -> np.ndarray:
     """One over a sensible step for each parameter: the root of its curvature, where it has any."""
     scale = np.sqrt(np.abs(at.hessian.diagonal()))
-    scale = np.maximum(scale, np.abs(at.gradient) / np.sqrt(max(at.magnitude, 1e-300)))
+    scale = np.maximum(scale, np.abs(at.gradient) / _reach(at))
     unknown = scale == 0
     if unknown.any():
-        # A scale equation does nothing while the mean is zero. Its cross-derivatives give its units.
+        # A scale equation does nothing while the mean is 0. Cross derivatives give its units.
         cross = np.abs(at.hessian[unknown])
         guess = (cross[:, ~unknown] / scale[~unknown]).max(axis=1, initial=0)
         guess = np.where(guess > 0, guess, np.sqrt(cross.max(axis=1)))
         scale[unknown] = np.where(guess > 0, guess, 1)
     return scale
+
+
+class Point(NamedTuple):
+    x: np.ndarray
+    value: float
+    decrement: float
 
 
 @dataclass
@@ -106,7 +117,7 @@ class Solution:
     status: Status
     # Whether the Hessian has stopped changing. It never does where a parameter runs to infinity.
     settled: bool = False
-    path: list[tuple[np.ndarray, float]] = field(default_factory=list)
+    path: list[Point] = field(default_factory=list)
     undefined_at: np.ndarray | None = None  # a point that the last step could not go to
 
     @property
@@ -122,7 +133,7 @@ def maximise(
     *,
     method: str = "Newton",
     handover: float = 0.0,
-    ceiling: float = np.inf,
+    negligible: float = 0.0,
     stop_if_singular: bool = False,
     earlier_hessian: np.ndarray | None = None,
 ) -> Solution:
@@ -130,16 +141,16 @@ def maximise(
 
     Args:
         handover: Stop when g'H^-1 g is below this share of the objective's magnitude.
-        ceiling: Stop on passing this value.
+        negligible: Stop if the objective's magnitude falls below this.
         stop_if_singular: Hand back a badly conditioned problem, for a change of basis.
         earlier_hessian: An approximation near `x`, which may show that the Hessian has settled.
     """
     model = Quadratic(at)
-    metric, radius = model.scale, np.sqrt(at.magnitude) / 2 or 1.0
+    metric, radius = model.scale, _reach(at) / 2
     if model.concave and model.decrement < 4 * at.magnitude:
         radius = max(radius, float(np.linalg.norm(metric * model.newton_step())))
-    path, undefined_at = [(x, at.value)], None
-    previous, singular_steps = np.inf, 0
+    path, undefined_at = [Point(x, at.value, model.decrement)], None
+    previous, singular_steps, region = np.inf, 0, None
 
     def stop(status: Status) -> Solution:
         return Solution(x, model, status, settled(), path, undefined_at)
@@ -156,11 +167,11 @@ def maximise(
             return stop("converged")
         if model.decrement < handover * at.magnitude:
             return stop("converged")
-        if at.value > ceiling:
-            return stop("ceiling")
+        if at.magnitude < negligible:
+            return stop("vanished")
         if log.exhausted:
             return stop("exhausted")
-        singular_steps = singular_steps + 1 if model.singular and crawling else 0
+        singular_steps = singular_steps + 1 if model.singular and crawling and region is None else 0
         if stop_if_singular and singular_steps == 3:
             return stop("singular")
 
@@ -190,10 +201,10 @@ def maximise(
         if ratio < 0.25:
             radius = length / 3
         elif ratio > 0.75:
-            radius = max(radius, 2.5 * length)
+            radius = max(radius, 2 * length)
         earlier_hessian, previous = at.hessian, model.decrement
         x, at, model = x + step, trial, Quadratic(trial)
-        path.append((x, at.value))
+        path.append(Point(x, at.value, model.decrement))
 
 
 def _gain_ratio(at: Derivatives, trial: Derivatives, step: np.ndarray) -> float:

@@ -1,0 +1,100 @@
+"""Time dcjax and its peers on the same jobs, each in its own fresh processes."""
+
+import ctypes
+import gc
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+ROUNDS = 3
+
+
+@dataclass
+class Job:
+    """`contenders` map a name to a function that does its imports and returns `run(data)`.
+
+    `run` gives estimates and standard errors (or None). Names that start with "dc" are dcjax, and
+    the first contender's answer is the one that the others must match.
+    """
+
+    title: str
+    data: Callable  # from a seed
+    contenders: dict[str, Callable]
+    repeats: int = 15
+    agreement: float = 0.01  # in standard errors, and relative for the errors themselves
+    prepare: dict[str, Callable] = field(default_factory=dict)  # untimed steps, by contender
+
+
+def _megabytes(key):
+    return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measure(job, name):
+    """In a fresh process: the first run, then runs on new samples."""
+    run, seconds, peaks = job.contenders[name](), [], []
+    for seed in range(job.repeats + 1):
+        data = job.prepare.get(name, lambda data: data)(job.data(seed))
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
+        time.sleep(0.15)  # BLAS threads spin for a while after making the data
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before, started = _megabytes("VmRSS"), time.perf_counter()
+        result = run(data)
+        seconds.append(time.perf_counter() - started)
+        peaks.append(_megabytes("VmHWM") - before)
+        if seed == 0:
+            answer = [None if part is None else np.asarray(part).tolist() for part in result]
+    return {"first": seconds[0], "repeat": seconds[1:], "memory": max(peaks), "answer": answer}
+
+
+def child(*arguments):
+    environment = {key: value for key, value in os.environ.items() if "OPENBLAS_" not in key}
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
+
+
+def compare(key, job, script):
+    runs = {name: [] for name in job.contenders}
+    for _ in range(ROUNDS):  # in turn, so that a slow spell of the machine falls on all alike
+        for name in job.contenders:
+            runs[name].append(json.loads(child(script, "--child", key, name).splitlines()[-1]))
+    estimates, errors = map(np.array, next(iter(runs.values()))[0]["answer"])
+    figures = {}
+    for name, results in runs.items():
+        theirs, their_errors = results[0]["answer"]
+        gap = np.abs((theirs - estimates) / errors).max()
+        gap = max(gap, 0 if their_errors is None else np.abs(their_errors / errors - 1).max())
+        if not gap <= job.agreement:
+            raise SystemExit(f"{job.title}: {name} gives another answer, by {gap:.2g}")
+        first = statistics.median(result["first"] for result in results)
+        repeat = statistics.median(second for result in results for second in result["repeat"])
+        figures[name] = first, repeat, max(result["memory"] for result in results)
+    peers = np.array([figure for name, figure in figures.items() if not name.startswith("dc")])
+    for at, (name, (first, repeat, memory)) in enumerate(figures.items()):
+        ratios = " | "
+        if name.startswith("dc"):
+            ratios = f"{peers[:, 0].min() / first:.2g}x | {peers[:, 1].min() / repeat:.1f}x"
+        title = "" if at else job.title
+        print(
+            f"| {title} | {name} | {first:.3g} | {repeat:.3g} | {memory:.0f} | {ratios} |",
+            flush=True,
+        )
+
+
+def main(jobs, script):
+    if sys.argv[1:2] == ["--child"]:
+        print(json.dumps(measure(jobs[sys.argv[2]], sys.argv[3])))
+        return
+    print("| Job | Run by | First (s) | Repeat (s) | Extra memory (MB) | First | Repeat |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for key in sys.argv[1:] or jobs:
+        compare(key, jobs[key], script)

@@ -1,0 +1,124 @@
+"""The published and independently computed values in the reference folder.
+
+Every case whose model is registered is run, and every check in it must be known here.
+"""
+
+import functools
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import REFERENCE, needs_reference
+
+import dcjax as dc
+
+FILES = sorted((REFERENCE / "reference").glob("*.toml")) if REFERENCE else []
+CASES = [case for file in FILES for case in tomllib.loads(file.read_text())["case"]]
+RUNNABLE = [case for case in CASES if case["model"] in dc.list_models()]
+COVARIANCES = {"sandwich": "robust"}
+
+
+@functools.cache
+def read(name):
+    return pd.read_csv(REFERENCE / "data" / name)
+
+
+class Case:
+    def __init__(self, case):
+        self.case, self.options = case, case.get("options", {})
+        data = read(case["data"])
+        self.data = data.query(case["filter"]) if "filter" in case else data
+        assert len(self.data) == case["nobs"]
+        self.formula, self.settings = case["formula"], {}
+        if "scale" in self.options:
+            self.formula = {"mean": self.formula, "scale": self.options["scale"]}
+        if "frequency_weights" in self.options:
+            self.settings = {
+                "weights": self.options["frequency_weights"],
+                "weight_type": "frequency",
+            }
+        if "population_share_1" in self.options:
+            self.settings = {"weights": dc.choice_based({1: self.options["population_share_1"]})}
+        elif "weights" in self.options:
+            self.data = self.data.assign(w=np.where(self.data.choice == 1, 1.1882, 0.5068))
+            self.settings = {"weights": "w"}
+        self.fit = self.refit()
+
+    def refit(self, **settings):
+        return dc.fit(self.case["model"], self.formula, self.data, **self.settings, **settings)
+
+    def under(self, check):
+        kind = check.get("information")
+        kind = dc.cluster(check["cluster"]) if kind == "cluster" else COVARIANCES.get(kind, kind)
+        return self.fit.with_cov(kind)
+
+    def estimates(self, stem, check):
+        """The Estimates object that a check is about, if it is about one."""
+        fit, discrete = self.under(check), check.get("discrete", True)
+        if stem in ("coef", "se", "conf_int_95"):
+            return fit
+        if stem.startswith("mem"):
+            return fit.partial_effects(at="means", discrete=discrete)
+        if stem == "ape_hhninc_by_age":
+            return fit.partial_effects("hhninc", at=check["at"])
+        if stem.startswith(("ape", "effect_at")):
+            return fit.partial_effects(at=check.get("at"), discrete=discrete)
+        if stem == "elasticity":
+            return fit.partial_effects(at="means", kind="eyex", discrete=discrete)
+        if stem.startswith("probability_at"):
+            return fit.margins(at=check.get("at", "means"))
+        return None
+
+    def result(self, name, check):
+        if name in ("loglik", "loglik_exact"):
+            return self.fit.loglik
+        if name == "probability_row_13":
+            return self.fit.predict().iloc[12]
+        name = "se" if name.startswith("se_") else name.removesuffix("_printed")
+        stem = name.removesuffix("_se").removesuffix("_conf_int_95").removesuffix("_z")
+        estimates = self.estimates(stem, check)
+        if estimates is None:
+            return None
+        if name.endswith("conf_int_95"):
+            return estimates.conf_int().T
+        if name.endswith("_z"):
+            return estimates.params / estimates.se
+        return estimates.se if name == "se" or name.endswith("_se") else estimates.params
+
+
+def by_term(result, terms):
+    labels = result.columns if isinstance(result, pd.DataFrame) else result.index
+    names = {label.replace(" ", "").removeprefix("mean."): label for label in labels}
+    return result[[names[term.replace(" ", "")] for term in terms]]
+
+
+@needs_reference
+@pytest.mark.parametrize("case", RUNNABLE, ids=lambda case: case["id"])
+def test_reference_case(case):
+    run = Case(case)
+    for name, check in case["check"].items():
+        if check.get("optional"):
+            continue
+        result = run.result(name, check)
+        if result is None:
+            continue
+        result = by_term(result, check["terms"]) if "terms" in check else result
+        expected = np.array(check["value"], dtype=float)
+        gap = np.abs(np.asarray(result, dtype=float).reshape(expected.shape) - expected)
+        allowed = np.array(check["atol"]) + check["rtol"] * np.abs(expected)
+        assert np.all(gap <= allowed), f"{name}: {np.asarray(result)} against {expected}"
+
+
+@needs_reference
+def test_linear_model_against_least_squares():
+    # The case's note: maximum likelihood errors are smaller by sqrt((n - k) / n).
+    (case,) = (case for case in CASES if case["id"] == "wage_ols")
+    checks, fit = case["check"], dc.fit("linear", case["formula"], read(case["data"]))
+    terms, n = checks["coef"]["terms"], case["nobs"]
+    assert fit.loglik == pytest.approx(checks["loglik"]["value"], abs=1e-4)
+    np.testing.assert_allclose(by_term(fit.params, terms), checks["coef"]["value"], rtol=1e-6)
+    errors = by_term(fit.se, terms) * np.sqrt(n / (n - len(terms)))
+    np.testing.assert_allclose(errors, checks["se"]["value"], rtol=5e-5)
+    clustered = by_term(fit.with_cov(dc.cluster("id")).se, terms)
+    np.testing.assert_allclose(clustered, checks["se_cluster"]["value"], rtol=5e-5)
