@@ -58,6 +58,12 @@ def statsmodels_fit(*specification):
     return lambda data: ((result := fit(data)).params, result.bse)
 
 
+def statsmodels_formula():
+    from statsmodels.formula.api import probit
+
+    return lambda data: ((result := probit(HEALTH_FORMULA, data).fit(disp=0)).params, result.bse)
+
+
 def scikit_learn(model, solver):
     from sklearn import linear_model
 
@@ -153,6 +159,7 @@ JOBS = {
             "dc.fit": lambda: dcjax_fit("probit", HEALTH_FORMULA),
             "dc.fit, polars": lambda: dcjax_fit("probit", HEALTH_FORMULA),
             "statsmodels": lambda: statsmodels_fit("probit", "doctor", HEALTH_COLUMNS),
+            "statsmodels, formula": statsmodels_formula,
         },
         prepare={"dc.fit, polars": to_polars},
     ),

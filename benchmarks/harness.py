@@ -1,7 +1,7 @@
 """Time dcjax and its peers on the same jobs, each in its own fresh processes."""
 
+import compileall
 import ctypes
-import gc
 import json
 import os
 import re
@@ -29,7 +29,7 @@ class Job:
     title: str
     data: Callable  # from a seed
     contenders: dict[str, Callable]
-    repeats: int = 15
+    repeats: int = 25
     agreement: float = 0.01  # in standard errors, and relative for the errors themselves
     prepare: dict[str, Callable] = field(default_factory=dict)  # untimed steps, by contender
 
@@ -43,9 +43,8 @@ def measure(job, name):
     run, seconds, peaks = job.contenders[name](), [], []
     for seed in range(job.repeats + 1):
         data = job.prepare.get(name, lambda data: data)(job.data(seed))
-        gc.collect()
-        ctypes.CDLL(None).malloc_trim(0)
-        time.sleep(0.15)  # BLAS threads spin for a while after making the data
+        if seed == 0:
+            ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before, started = _megabytes("VmRSS"), time.perf_counter()
         result = run(data)
@@ -60,6 +59,12 @@ def child(*arguments):
     environment = {key: value for key, value in os.environ.items() if "OPENBLAS_" not in key}
     command = [sys.executable, *arguments]
     return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
+
+
+def compile_bytecode():
+    """pip does this for installed packages, but not for a checkout."""
+    for package in ("dcjax", "models"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
 def compare(key, job, script):
@@ -94,6 +99,7 @@ def main(jobs, script):
     if sys.argv[1:2] == ["--child"]:
         print(json.dumps(measure(jobs[sys.argv[2]], sys.argv[3])))
         return
+    compile_bytecode()
     print("| Job | Run by | First (s) | Repeat (s) | Extra memory (MB) | First | Repeat |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for key in sys.argv[1:] or jobs:

@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import child
+from harness import child, compile_bytecode
 from samples import HEALTH_FORMULA, health
 
 READ = "import sys, pandas; data = pandas.read_csv(sys.argv[1]); formula = sys.argv[2]\n"
@@ -16,6 +16,7 @@ SCRIPTS = {
 }
 
 if __name__ == "__main__":
+    compile_bytecode()
     seconds = {name: [] for name in SCRIPTS}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "health.csv"
@@ -25,6 +26,6 @@ if __name__ == "__main__":
                 started = time.perf_counter()
                 child("-c", READ + script, path, HEALTH_FORMULA)
                 seconds[name].append(time.perf_counter() - started)
-    # The first round may compile bytecode, so it is left out.
+    # The first round fills the file cache, so it is left out.
     ours, theirs = (statistics.median(times[1:]) for times in seconds.values())
     print(f"dcjax {ours:.2f} s, statsmodels {theirs:.2f} s: {ours / theirs:.2f} times its time")

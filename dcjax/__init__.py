@@ -8,7 +8,16 @@ from dcjax.api.result import Fit
 from dcjax.data.weights import choice_based
 from dcjax.definition.arguments import Column, Index, Present
 from dcjax.definition.likelihood import Likelihood, likelihood
-from dcjax.definition.outcomes import binary, categorical, continuous, count, ordinal
+from dcjax.definition.outcomes import (
+    binary,
+    categorical,
+    continuous,
+    count,
+    fraction,
+    lower_limit,
+    ordinal,
+    upper_limit,
+)
 from dcjax.definition.parameters import Correlation, Interval, Ordered, Positive, Real, Simplex
 from dcjax.definition.registry import list_models, model, register
 from dcjax.errors import (
@@ -28,6 +37,7 @@ from dcjax.errors import (
     SpecificationError,
 )
 from dcjax.inference.covariance import cluster
+from dcjax.inference.test_result import Test
 
 __version__ = "0.1.0"
 
@@ -58,6 +68,7 @@ __all__ = [
     "SeparationWarning",
     "Simplex",
     "SpecificationError",
+    "Test",
     "binary",
     "categorical",
     "check",
@@ -66,11 +77,14 @@ __all__ = [
     "continuous",
     "count",
     "fit",
+    "fraction",
     "likelihood",
     "list_models",
+    "lower_limit",
     "mle",
     "model",
     "ordinal",
     "register",
     "special",
+    "upper_limit",
 ]

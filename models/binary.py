@@ -50,3 +50,17 @@ def heteroscedastic_probit(y: Array, mean: Array, scale: Array) -> Array:
     A constant in `scale` could not be told apart from the size of the other coefficients.
     """
     return probit(y, mean * jnp.exp(-scale))
+
+
+# Predictions follow from any binary likelihood. These two are declared because resampling
+# evaluates them very often, and this saves taking a logarithm only to undo it.
+
+
+@probit.prediction("probability", lower=0, upper=1)
+def probit_probability(index: Array) -> Array:
+    return dc.special.ndtr(index)
+
+
+@logit.prediction("probability", lower=0, upper=1)
+def logit_probability(index: Array) -> Array:
+    return dc.special.expit(index)

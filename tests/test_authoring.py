@@ -117,8 +117,8 @@ def test_mistakes_in_a_definition():
         dc.likelihood(outcome=dc.continuous, sgima=dc.Positive())(lambda y, mean, sigma: 0)
     with pytest.raises(dc.DefinitionError, match="with the brackets"):
         dc.likelihood(outcome=dc.continuous, sigma=dc.Positive)(lambda y, mean, sigma: 0)
-    with pytest.raises(dc.DefinitionError, match="takes `y`"):
-        my_probit.prediction("mean")(lambda y, mean: mean)
+    with pytest.raises(dc.DefinitionError, match="takes `index`"):
+        my_probit.prediction("mean")(lambda index: index)
 
 
 def test_registering_a_model_with_settings(people, monkeypatch):

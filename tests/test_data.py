@@ -40,6 +40,7 @@ FORMS = {
     "true and false": cased([("FALSE", "false"), ("True", "true")]),
     "true and false regressor": lambda d: d.assign(female=np.where(d.female, "TRUE", "false")),
     "padded labels": lambda d: d.assign(plan=d.plan.mask(d.x > 0, " " + d.plan)),
+    "padded headers": lambda d: d.add_prefix(" "),
     "duplicate labels": lambda d: d.set_axis(d.firm),
 }
 
@@ -226,6 +227,9 @@ def as_text(column):
         (spoil("age", "refused", lambda c: c.astype(object)), {}, "`age` looks numeric.*'refused'"),
         (DATA.assign(x=as_text(DATA.x).str.replace(".", ",")), {}, "`x` looks numeric.*decimal="),
         (DATA.assign(female=as_text(DATA.female)), {"formula": "y ~ I(female == 1)"}, "to_numeric"),
+        (DATA.assign(x=as_text(DATA.x.abs()) + "-"), {}, "`x` looks numeric"),
+        (DATA.assign(age=as_text(DATA.age) + " years"), {}, "`age` looks numeric"),
+        (pd.DataFrame({"y;x;age": ["1;2;3"]}), {}, "wrong separator"),
         (DATA.assign(x=pd.Timestamp("2020")), {}, "`x` holds dates"),
         (pd.concat([DATA, DATA.x], axis=1), {}, "2 columns `x`"),
         (pl.from_pandas(DATA).lazy(), {}, "Collect it"),

@@ -129,3 +129,23 @@ dc.mle(slow, 0.0, {"y": np.linspace(0, 1, 150_000)}, verbose=True, max_iteration
         assert b"KeyboardInterrupt" in child.communicate(timeout=60)[1]
     finally:
         child.kill()
+
+
+def helper():
+    return SHIFT
+
+
+def shifted(m, row):
+    return -((row["y"] + helper() - m) ** 2)
+
+
+def test_an_unchanged_function_is_not_traced_again_but_an_edited_helper_is(monkeypatch):
+    module = sys.modules[__name__]
+    assert dc.mle(shifted, 0.0, DATA).params.item() == pytest.approx(3)
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "make_jaxpr", None)
+        assert dc.mle(shifted, 1.0, DATA).params.item() == pytest.approx(3)
+    monkeypatch.setattr(module, "SHIFT", 1.0)
+    assert dc.mle(shifted, 0.0, DATA).params.item() == pytest.approx(4)
+    monkeypatch.setattr(module, "helper", lambda: 2 * SHIFT)
+    assert dc.mle(shifted, 0.0, DATA).params.item() == pytest.approx(5)

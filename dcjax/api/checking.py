@@ -22,11 +22,10 @@ from dcjax.engine.tracing import Bound
 from dcjax.errors import ConvergenceError, DefinitionError, SpecificationError, listing
 from dcjax.estimation import failures
 from dcjax.estimation.equations import Formulas
-from dcjax.estimation.from_formulas import bind_formulas
+from dcjax.estimation.from_formulas import FormulaRecipe
 from dcjax.estimation.inputs import Options
 from dcjax.estimation.optimum import Solver, estimate
 from dcjax.estimation.problem import Problem
-from dcjax.estimation.signature import support_of
 from dcjax.inference.simulation import draw
 
 _LEVELS = 4
@@ -69,14 +68,14 @@ def check(
     if formula is None:
         formula, data = _made_up(model, rows, random)
     written = Formulas(formula, None, None, callers_names())
-    problem = bind_formulas(model, written, Table(data), Options(start=params))
+    problem = FormulaRecipe(model, written, Options(start=params)).bind(Table(data))
     basis, truth = problem.basis(problem.held), problem.starts[0]
     if params is None:
         sizes = random.uniform(0.3, 0.8, basis.shape[1]) / np.sqrt(basis.shape[1])
         truth = truth + basis @ (sizes * random.choice([-1, 1], len(sizes)))
 
     _require_finite(problem, truth)
-    simulated = None if problem.sampler is None else _simulate(problem, truth, random)
+    simulated = _simulate(problem, truth, random)
     grid = _grid(problem, model, simulated)
     findings = {"probabilities": "not checked for this kind of outcome"}
     if grid is not None:
@@ -105,8 +104,12 @@ def _made_up(
     data, formulas = {}, {}
     for at, kind in enumerate(model.outcomes):
         levels = 2 if kind is outcomes.binary else _LEVELS
-        continuous = kind is outcomes.continuous
-        data[f"y{at}"] = random.uniform(0.1, 0.9, rows) if continuous else np.arange(rows) % levels
+        continuous = kind in (outcomes.continuous, outcomes.fraction)
+        data[f"y{at}"] = (
+            random.uniform(0.1, 0.9, rows)
+            if continuous
+            else np.arange(rows) % levels + (kind is outcomes.count)
+        )
     left = " + ".join(data)
     for at, name in enumerate(model.indices):
         data[f"x{at}"], data[f"d{at}"] = random.normal(size=rows), random.integers(2, size=rows)
@@ -114,25 +117,31 @@ def _made_up(
     return formulas, pd.DataFrame(data)
 
 
-def _simulate(problem: Problem, truth: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    assert problem.sampler is not None and problem.row_blocks is not None
-    return draw(problem.sampler(), truth, problem.row_blocks, random)
+def _simulate(
+    problem: Problem, truth: np.ndarray, random: np.random.Generator
+) -> np.ndarray | None:
+    sampler = problem.form and problem.form.sampler()
+    if sampler is None or problem.row_blocks is None:
+        return None
+    return draw(sampler.function, truth, problem.row_blocks, random)
 
 
 def _grid(
     problem: Problem, model: Likelihood, simulated: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Outcomes that cover the support, and the width that each stands for."""
-    if problem.density is None:
+    if model.group is not None:
         return None
-    if problem.discrete:
-        support = np.array(support_of(problem.outcomes)[0])
+    if problem.form is not None and problem.form.support is not None:
+        support = np.array(problem.form.support)
         return support, np.ones(len(support))
     if model.outcomes == (outcomes.count,):
         return np.arange(float(_GRID))[:, None], np.ones(_GRID)
     y = problem.outcomes[0].values if simulated is None else simulated[0]
     # Censoring puts mass on single points, which no integral of a density can see.
-    if len(model.outcomes) > 1 or (simulated is not None and len(np.unique(y)) < len(y)):
+    if model.outcomes != (outcomes.continuous,) or (
+        simulated is not None and len(np.unique(y)) < len(y)
+    ):
         return None
     # Cells that widen away from 0, or from the data, with an edge exactly where a support may end.
     centre = 0.0 if abs(y.mean()) < 20 * y.std() else y.mean()
@@ -147,8 +156,10 @@ def _on_grid(density: Any, grid: Any, working: Any, block: Any) -> Any:
 def _masses(
     problem: Problem, truth: np.ndarray, grid: np.ndarray, widths: np.ndarray
 ) -> np.ndarray:
-    assert problem.row_blocks is not None
-    (values,) = run.gathered(Bound(_on_grid, problem.density), (grid, truth), problem.row_blocks)
+    assert problem.form is not None and problem.row_blocks is not None
+    (values,) = run.gathered(
+        Bound(_on_grid, problem.form.density()), (grid, truth), problem.row_blocks
+    )
     # A likelihood need not be defined outside the support.
     return np.where(np.isnan(values), 0, values) * widths[:, None]
 

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from dcjax.api.result import Fit
+from dcjax.api.result import Fit, finish
 from dcjax.data.table import Table
 from dcjax.data.weights import ChoiceBased
 from dcjax.definition import registry
 from dcjax.definition.likelihood import Likelihood
 from dcjax.errors import SpecificationError
 from dcjax.estimation.equations import ByIndex, Formulas
-from dcjax.estimation.from_formulas import bind_formulas
-from dcjax.estimation.from_function import Start, bind_function
+from dcjax.estimation.from_formulas import FormulaRecipe
+from dcjax.estimation.from_function import FunctionRecipe, Start
 from dcjax.estimation.inputs import Options
-from dcjax.estimation.optimum import Solver, estimate
-from dcjax.estimation.problem import Problem
+from dcjax.estimation.optimum import Solver
 from dcjax.inference import covariance
 from dcjax.inference.covariance import Cluster
-from dcjax.inference.estimated import Estimated
 
 
 def fit(
@@ -67,8 +64,8 @@ def fit(
     """
     written = Formulas(formula, offset, exposure, callers_names())
     options = Options(weights, weight_type, time, start, fixed, _clusters(cov))
-    problem = bind_formulas(as_model(model), written, Table(data), options)
-    return _finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
+    problem = FormulaRecipe(as_model(model), written, options).bind(Table(data))
+    return finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
 
 
 def mle(
@@ -114,10 +111,9 @@ def mle(
             "`start` gives the form of the parameters. Pass a fit as `start_from`."
         )
     options = Options(weights, weight_type, time, start_from, fixed, _clusters(cov))
-    problem = bind_function(
-        loglik, Start.read(start), Table(data), options, group, whole_sample, predict
-    )
-    return _finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
+    recipe = FunctionRecipe(loglik, Start.read(start), options, group, whole_sample, predict)
+    problem = recipe.bind(Table(data))
+    return finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
 
 
 def callers_names() -> Mapping[str, Any]:
@@ -139,13 +135,3 @@ def as_model(model: Any) -> Likelihood:
 def _clusters(cov: str | Cluster | None) -> tuple[Hashable, ...]:
     covariance.check_kind(cov)
     return cov.columns if isinstance(cov, Cluster) else ()
-
-
-def _finish(problem: Problem, cov: str | Cluster | None, solver: Solver) -> Fit:
-    kind = covariance.choose(problem, cov)
-    optimum = estimate(problem, solver)
-    estimated = Estimated(problem, optimum, covariance.covariance(problem, optimum, kind))
-    for note in estimated.notes:
-        if note.category is not None:
-            warnings.warn(note.text, note.category, stacklevel=3)
-    return Fit(estimated)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +12,10 @@ import numpy as np
 import pandas as pd
 
 from dcjax.api.estimates import Estimates
+from dcjax.definition import registry
+from dcjax.errors import DcjaxWarning, Note, SpecificationError, suggestion
+from dcjax.estimation.optimum import Solver, estimate
+from dcjax.estimation.problem import Problem
 from dcjax.inference import covariance, effects, predictions
 from dcjax.inference.covariance import Cluster
 from dcjax.inference.effects import Effect, Where
@@ -51,6 +57,64 @@ class Fit(Estimates):
     def iterations(self) -> pd.DataFrame:
         """The solver's log: method, log-likelihood and g'H^-1 g."""
         return pd.DataFrame(self._estimated.optimum.iterations)
+
+    @property
+    def outcome(self) -> pd.Series | pd.DataFrame:
+        """The outcome on the rows used, coded as the likelihood gets it."""
+        problem = self._estimated.problem
+        frame = pd.DataFrame({y.name: y.values for y in problem.outcomes}, problem.sample.index)
+        return frame.iloc[:, 0] if len(problem.outcomes) == 1 else frame
+
+    @property
+    def weights(self) -> pd.Series | None:
+        """The weights of the rows used."""
+        problem = self._estimated.problem
+        return problem.weights and pd.Series(
+            problem.weights.values, problem.sample.index, copy=True
+        )
+
+    def design(self, index: str | None = None) -> pd.DataFrame:
+        """An index's design matrix on the rows used. By default that of the first."""
+        problem = self._estimated.problem
+        form = problem.formulas()
+        index = next(iter(form.model.indices)) if index is None else index
+        if index not in form.model.indices:
+            raise SpecificationError(
+                f"There is no index `{index}`. {suggestion(index, form.model.indices)}"
+            )
+        return pd.DataFrame(
+            problem.matrix(index).T, problem.sample.index, form.designs[index].names
+        )
+
+    @property
+    def formulas(self) -> dict[str, str]:
+        """The formulas that were given, by index name."""
+        form, given = (
+            self._estimated.problem.formulas(),
+            self._estimated.problem.recipe.written.formula,
+        )
+        return (
+            dict(given) if isinstance(given, Mapping) else {next(iter(form.model.indices)): given}
+        )
+
+    def refit(
+        self,
+        model: Any = None,
+        formula: str | Mapping[str, str] | None = None,
+        *,
+        start: Any = None,
+        fixed: Mapping[str, Any] | None = None,
+    ) -> Fit:
+        """Another model, formula or restriction on the same rows, weights and covariance."""
+        model = registry.model(model) if isinstance(model, str) else model
+        problem = self._estimated.problem.altered(model, formula, start=start, fixed=fixed)
+        return finish(problem, self._estimated.covariance.kind, Solver(), review=False)
+
+    def __getattr__(self, name: str) -> Any:
+        form = None if name.startswith("_") else self._estimated.problem.form
+        if form is None or name not in form.model.methods:
+            raise AttributeError(f"A fit of this model has no `{name}`.")
+        return functools.partial(form.model.methods[name], self)
 
     def summary(self, level: float = 0.95) -> Summary:
         estimated = self._estimated
@@ -132,7 +196,7 @@ class Fit(Estimates):
             return effects.per_row(
                 self._estimated, observed, where, wanted, level if intervals else None
             )
-        return self._averaged(f"{effects.KINDS[kind]} on the", observed, where, wanted)
+        return self._averaged(f"{effects.KINDS[kind]} the", observed, where, wanted)
 
     def interaction_effects(
         self,
@@ -182,3 +246,17 @@ class Fit(Estimates):
         title = f"{what} {observed.predictor.name}"
         title = f"{title.capitalize()}, at the means" if where.at_means else f"Average {title}"
         return Estimates(found, title, facts.of_effects(self._estimated, observed, where, wanted))
+
+
+def finish(problem: Problem, cov: Any, solver: Solver, review: bool = True) -> Fit:
+    """Estimate a problem, and give its warnings at the place where the user asked."""
+    kind = covariance.choose(problem, cov)
+    optimum = estimate(problem, solver)
+    fit = Fit(Estimated(problem, optimum, covariance.covariance(problem, optimum, kind)))
+    reviews = problem.form.model.reviews if review and problem.form else []
+    if doubts := [Note(text, DcjaxWarning) for function in reviews if (text := function(fit))]:
+        fit = Fit(replace(fit._estimated, optimum=replace(optimum, notes=optimum.notes + doubts)))
+    for note in fit._estimated.notes:
+        if note.category is not None:
+            warnings.warn(note.text, note.category, stacklevel=3)
+    return fit

@@ -15,8 +15,11 @@ _NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "decimal", "empty
 # Numbers as spreadsheets show them: "1,5", "1 234.50", "$12", "(3.5)", "40 %", "1e-3".
 _NUMBER_TEXT = re.compile(
     r"[(<>]?[-+\u2212]?[$\u20ac\u00a3\u00a5]?\s?[-\u2212]?[.,]?\d[\d.,'\s]*"
-    r"([eE][-+]?\d+)?\s?[%$\u20ac\u00a3]?\)?"
+    r"([eE][-+]?\d+)?\s?[-%$\u20ac\u00a3]?\)?"
 )
+# One number and a unit, as in "72 kg". A handful of those may be labels: "1st", "2 rooms".
+_NUMBER_WITH_UNIT = re.compile(r"[-+\u2212]?\d[\d.,\s]*\D{1,8}|[A-Z]{3} -?\d+[.,][\d.,]+")
+_MOST_SUCH_LABELS = 20
 _MISSING_TEXT = re.compile(r"\.[a-z]?|[-?\u2013\u2014]+|#.*|n\.?/?a\.?|nan|null|none|missing", re.I)
 _TRUTH = {"true": True, "false": False}
 
@@ -124,6 +127,8 @@ def reject_numbers_as_text(
     if not written.any():
         return
     numeric = np.array([bool(_NUMBER_TEXT.fullmatch(str(label))) for label in labels])
+    if len(labels) > _MOST_SUCH_LABELS:
+        numeric |= [bool(_NUMBER_WITH_UNIT.fullmatch(str(label))) for label in labels]
     stray = ~numeric & ~np.array([bool(_MISSING_TEXT.fullmatch(str(label))) for label in labels])
     # Declared categories are taken at their word, unless only some numbers were given labels.
     declared = not column.attrs.get("text") and written.all()

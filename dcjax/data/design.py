@@ -101,6 +101,11 @@ class Design:
     def names(self) -> list[str]:
         return [name for product in self.products for name in product.names()]
 
+    @property
+    def variables(self) -> list[tuple[str, ...]]:
+        """The variables behind each column."""
+        return [product.variables for product in self.products for _ in range(product.width)]
+
     @cached_property
     def spans(self) -> list[slice]:
         """Where each product's columns lie."""

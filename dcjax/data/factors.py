@@ -117,10 +117,12 @@ class Factor:
                     columns.reject_numbers_as_text(sample.column(name), name, sample.where)
             raise SpecificationError(f"`{self.name}` could not be evaluated: {error}") from error
 
-    def series(self, sample: Sample) -> pd.Series:
-        """The factor as one complete column, for use as an outcome."""
+    def series(self, sample: Sample, complete: bool = True) -> pd.Series:
+        """The factor as one column, for use as an outcome."""
         raw = self.raw(sample, learn=True)
         series = self._as_series(raw.values if isinstance(raw, Categories) else raw, sample)
+        if not complete:
+            return series
         if self.expression is None and columns.is_numeric(series):
             sample.numbers(self.name)
         elif columns.is_numeric(series):
@@ -132,6 +134,8 @@ class Factor:
     def learn(self, sample: Sample) -> np.ndarray:
         """Fix the factor's levels and state from this sample, and give its values there."""
         raw = self.raw(sample, learn=True)
+        if self.expression is None and not columns.is_categorical(raw):
+            return self.values(sample)
         marked = raw if isinstance(raw, Categories) else None
         plain = raw.values if marked else raw
         if isinstance(raw, FactorValues):

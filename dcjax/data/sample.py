@@ -54,6 +54,11 @@ class Sample:
     def positions(self) -> np.ndarray:
         return np.arange(self.size) if self.rows is None else self.rows
 
+    @property
+    def index(self) -> pd.Index:
+        """The user's labels for these rows."""
+        return self.table.index if self.rows is None else self.table.index[self.rows]
+
     def where(self, mask: np.ndarray) -> str:
         return self.table.describe(self.positions[mask])
 

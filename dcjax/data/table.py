@@ -46,6 +46,10 @@ class Table:
             self._source = frame.clone()
             self.names, self.index = frame.columns, pd.RangeIndex(len(frame))
         self._counts = Counter(self.names)
+        # Spaces around a header mean nothing, unless they alone tell two columns apart.
+        padded = [name for name in self.names if isinstance(name, str) and name != name.strip()]
+        self._headers = {n.strip(): n for n in padded if n.strip() not in self._counts}
+        self._counts.update(name.strip() for name in padded if name.strip() in self._headers)
 
     def _from_mapping(self, data: Mapping[Hashable, Any]) -> None:
         indices = [value.index for value in data.values() if isinstance(value, pd.Series)]
@@ -80,6 +84,12 @@ class Table:
         return name in self._counts
 
     def no_column(self, name: Hashable) -> DataError:
+        for header in map(str, self.names):
+            if str(name) in re.split(r"\s*[;,|\t]\s*", header):
+                return DataError(
+                    f"The data have no column `{name}`, but one called {header!r}. It looks as if "
+                    "the file was read with the wrong separator: see `sep=`."
+                )
         return DataError(f"The data have no column `{name}`. {suggestion(name, self.names)}")
 
     def require(self, name: Hashable) -> None:
@@ -108,9 +118,10 @@ class Table:
             return pd.Series(self._element(name))
         if name in self.arrays:
             raise DataError(f"`{name}` has shape {self.arrays[name].shape}, not one value a row.")
+        header = self._headers.get(name, name) if isinstance(name, str) else name
         if isinstance(self._source, nw.DataFrame):
-            return _from_narwhals(self._source.get_column(str(name)))
-        return columns.clean(self._source[name])
+            return _from_narwhals(self._source.get_column(str(header)))
+        return columns.clean(self._source[header])
 
     def known_finite(self, name: Hashable) -> bool:
         """A quick test that most columns pass: plain numbers, none missing or infinite."""

@@ -50,6 +50,7 @@ class Likelihood:
                 "`outcome` must be dc.binary, dc.ordinal, dc.categorical, dc.count or "
                 f"dc.continuous, or a tuple of them, not {outcome!r}."
             )
+        self.outcome_argument = next(iter(inspect.signature(function).parameters), "y")
         self.kinds = _argument_kinds(function, kinds)
         if group is None and any(isinstance(kind, Present) for kind in self.kinds.values()):
             raise DefinitionError("dc.Present needs observations of several rows: pass `group=`.")
@@ -60,6 +61,10 @@ class Likelihood:
         self.starting_values: Callable[..., dict[str, Any]] | None = None
         self.draw: Declared | None = None
         self.nodes: Declared | None = None
+        self.requirements: list[tuple[Callable[..., Any], str]] = []
+        self.methods: dict[str, Callable[..., Any]] = {}
+        self.reviews: list[Callable[..., Any]] = []
+        self.origin: tuple[str, dict[str, Any]] | None = None  # its registered name and settings
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -74,9 +79,10 @@ class Likelihood:
     def prediction(
         self, name: str, lower: float = -math.inf, upper: float = math.inf
     ) -> Callable[[Function], Function]:
-        """Declare a prediction: a function of the likelihood's arguments, without the outcome.
+        """Declare a prediction: a function of the likelihood's arguments, by name.
 
-        It may leave out arguments that it does not need. The first one declared is the default.
+        It may leave out any, and takes the outcome only if it depends on it, as an efficiency
+        score does. The first one declared is the default.
         Its confidence intervals stay between `lower` and `upper`.
         """
         if not isinstance(name, str):
@@ -91,7 +97,8 @@ class Likelihood:
     def start(self, function: Function) -> Function:
         """Declare starting values: `function(y, weights)` gives a dict by argument name.
 
-        It gets whole NumPy arrays. The value for an index is where its level starts.
+        It gets whole NumPy arrays and, if it has a third argument, a dict of design matrices. The
+        value for an index is its coefficients, or one number at which its level starts.
         """
         self.starting_values = function
         return function
@@ -106,13 +113,35 @@ class Likelihood:
         self.nodes = self._declare(function)
         return function
 
+    def requires(self, remedy: str) -> Callable[[Function], Function]:
+        """Declare a test of the data: `function(y, ...)` is True on the rows that are valid.
+
+        It gets NumPy arrays of the outcome and of any `dc.Column` arguments that it names.
+        """
+
+        def declare(function: Function) -> Function:
+            self.requirements.append((function, remedy))
+            return function
+
+        return declare
+
+    def method(self, function: Function) -> Function:
+        """Give this model's fits a method: `function(fit, ...)` becomes `fit.function(...)`."""
+        self.methods[function.__name__] = function
+        return function
+
+    def review(self, function: Function) -> Function:
+        """Declare a check of a finished fit: `function(fit)` gives a warning's text, or None."""
+        self.reviews.append(function)
+        return function
+
     def _declare(self, function: Callable[..., Any], leading: int = 0) -> Declared:
         wanted = list(inspect.signature(function).parameters)[leading:]
-        unknown = [name for name in wanted if name not in self.kinds]
+        unknown = [name for name in wanted if name not in (self.outcome_argument, *self.kinds)]
         if unknown:
             raise DefinitionError(
                 f"`{function.__name__}` takes {quoted(unknown)}, but it can only take the "
-                f"arguments of `{self.name}` after the outcome: {quoted(self.kinds)}."
+                f"arguments of `{self.name}`: {quoted([self.outcome_argument, *self.kinds])}."
             )
         return Declared(function, tuple(wanted))
 

@@ -33,6 +33,7 @@ class Outcome:
 
     name = "outcome"
     numeric = True  # text is an error
+    optional = False  # a missing or infinite value means something, and is kept
     integer = False  # the likelihood gets an integer, fit for indexing
 
     def encode(self, column: pd.Series, name: str, where: Where) -> Encoded:
@@ -68,6 +69,32 @@ class Count(Outcome):
             return Encoded(name, values)
         note = Note(f"`{name}` is not a whole number on every row, so this is a pseudo-likelihood.")
         return Encoded(name, values, pseudo=True, notes=(note,))
+
+
+class Fraction(Continuous):
+    name = "fraction"
+
+    def encode(self, column: pd.Series, name: str, where: Where) -> Encoded:
+        values = super().encode(column, name, where).values
+        if (outside := (values < 0) | (values > 1)).any():
+            raise DataError(
+                f"The fraction `{name}` lies outside 0 to 1 on {where(outside)}. If it is a "
+                "percentage, divide it by 100."
+            )
+        return Encoded(name, values, pseudo=True)
+
+
+class Limit(Outcome):
+    """One end of an interval that holds the outcome. Where it is missing, that end is open."""
+
+    optional = True
+
+    def __init__(self, name: str, open_end: float) -> None:
+        self.name, self.open_end = name, open_end
+
+    def encode(self, column: pd.Series, name: str, where: Where) -> Encoded:
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        return Encoded(name, np.where(np.isnan(values), self.open_end, values))
 
 
 class Binary(Outcome):
@@ -163,4 +190,7 @@ binary = Binary()
 categorical = Categorical()
 continuous = Continuous()
 count = Count()
+fraction = Fraction()
+lower_limit = Limit("lower_limit", -np.inf)
 ordinal = Ordinal()
+upper_limit = Limit("upper_limit", np.inf)

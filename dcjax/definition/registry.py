@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import threading
 import warnings
@@ -45,6 +46,8 @@ def register(entry: Entry) -> Entry:
             "Give yours another name, or pass it to dc.fit without registering it."
         )
     _models[entry.__name__] = entry
+    if isinstance(entry, Likelihood):
+        entry.origin = entry.__name__, {}
     return entry
 
 
@@ -61,7 +64,11 @@ def model(name: str, /, **settings: Any) -> Likelihood:
         raise SpecificationError(
             f'dc.model("{name}", ...) has the wrong settings: {error}. It takes {valid}.'
         ) from None
-    return entry if isinstance(entry, Likelihood) else entry(**settings)
+    if isinstance(entry, Likelihood):
+        return entry
+    made = copy.copy(entry(**settings))
+    made.name, made.origin = name, (name, settings)
+    return made
 
 
 def list_models() -> list[str]:

@@ -17,7 +17,7 @@ from dcjax.errors import quoted
 # and well below the 1e-10 by which a fourth power of the calendar year is independent.
 _NOISE = 2e-13
 _SINGLE_NOISE = 1e-7
-_ROWS = 1024
+_ROWS = 512
 
 
 class Independent(NamedTuple):

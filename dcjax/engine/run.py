@@ -17,6 +17,7 @@ import numpy as np
 from dcjax.engine import threads
 from dcjax.engine.blocks import Blocks, Chunk
 from dcjax.engine.tracing import Bound, spec
+from dcjax.errors import DefinitionError
 
 # A kernel takes the arguments that all blocks share, then a block. It must be hashable, and equal
 # to another only if it computes the same thing.
@@ -32,7 +33,12 @@ _compiling = threading.Lock()
 def _compile(function: Kernel, structure: Any, shapes: tuple[Hashable, ...]) -> Any:
     arguments = jax.tree.unflatten(structure, [spec(*shape) for shape in shapes])  # type: ignore[misc]
     with jax.enable_x64(True):
-        return jax.jit(lambda *args: function(*args)).lower(*arguments).compile()
+        try:
+            lowered = jax.jit(lambda *args: function(*args)).lower(*arguments)
+        except (ValueError, TypeError, NotImplementedError) as error:
+            reason = str(error).strip().split("\n")[0][:300]
+            raise DefinitionError(f"JAX cannot differentiate the function. {reason}") from None
+        return lowered.compile()
 
 
 def compiled(function: Kernel, *arguments: Any) -> Any:

@@ -29,12 +29,13 @@ def share(work: Callable[[Iterator[Job]], Result], jobs: Sequence[Job]) -> list[
         with jax.enable_x64(True):  # local to each thread
             return work(job for job in jobs[worker::workers] if not stop.is_set())
 
-    others = [_pool.submit(run, worker) for worker in range(1, workers)]
+    others = {worker: _pool.submit(run, worker) for worker in range(1, workers)}
     try:
-        return [run(0), *(other.result() for other in others)]
+        # A share that no thread has begun, because the cores are busy, is done here.
+        return [run(0), *(run(at) if job.cancel() else job.result() for at, job in others.items())]
     finally:
         stop.set()
-        for other in others:
+        for other in others.values():
             other.cancel()
 
 

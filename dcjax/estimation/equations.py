@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,8 +18,16 @@ from dcjax.data.table import Table
 from dcjax.definition.arguments import Column
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.outcomes import Encoded
-from dcjax.errors import LimitError, Note, SpecificationError, counted, quoted, suggestion
-from dcjax.estimation.signature import offset_of
+from dcjax.errors import (
+    DataError,
+    LimitError,
+    Note,
+    SpecificationError,
+    counted,
+    quoted,
+    suggestion,
+)
+from dcjax.estimation.signature import OUTCOME, offset_of
 from dcjax.limits import MOST_PARAMETERS
 
 ByIndex = Hashable | Mapping[str, Hashable] | None
@@ -82,7 +91,24 @@ class Equations:
 
     @property
     def required(self) -> list[str]:
-        return [name for f in (*self.outcomes, *self.factors.values()) for name in f.required]
+        needed = [
+            y
+            for y, kind in zip(self.outcomes, self.model.outcomes, strict=True)
+            if not kind.optional
+        ]
+        return [name for factor in (*needed, *self.factors.values()) for name in factor.required]
+
+    @property
+    def variables(self) -> list[str]:
+        return [name for f in (*self.outcomes, *self.factors.values()) for name in f.variables]
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """The names that the formulas use besides columns."""
+        expressions = [f.expression for f in (*self.outcomes, *self.factors.values())]
+        return {
+            k: v for expression in expressions if expression for k, v in expression.names.items()
+        }
 
     @property
     def notes(self) -> list[Note]:
@@ -91,27 +117,44 @@ class Equations:
     def encode_outcomes(self, sample: Sample) -> tuple[Encoded, ...]:
         encoded = []
         for kind, factor in zip(self.model.outcomes, self.outcomes, strict=True):
-            series = factor.series(sample)
+            series = factor.series(sample, complete=not kind.optional)
             if kind.numeric or series.dtype.kind in "mM":
                 series = columns.as_numeric(series, factor.name, sample.where)
             encoded.append(kind.encode(series, factor.name, sample.where))
         return tuple(encoded)
 
-    def learn(self, sample: Sample) -> tuple[dict[str, Design], dict[str, np.ndarray]]:
-        """The design of each input, and the values of the factors that they are made of."""
+    def check_requirements(self, sample: Sample, y: Any) -> None:
+        for function, remedy in self.model.requirements:
+            wanted = list(inspect.signature(function).parameters)[1:]
+            given = {name: sample.numbers(self.plain[name][0].name) for name in wanted}
+            invalid = ~np.broadcast_to(function(y, **given), sample.size)
+            if invalid.any():
+                names = [
+                    factor.name for factor in (*self.outcomes, *(self.plain[n][0] for n in wanted))
+                ]
+                raise DataError(
+                    f"`{self.model.name}` cannot use {quoted(names)} on {sample.where(invalid)}. "
+                    + remedy
+                )
+
+    def learn(self, sample: Sample) -> dict[str, np.ndarray]:
+        """Fix the levels and state of every factor, and give its values."""
         for factor in (factor for factors in self.plain.values() for factor in factors):
             for name in factor.variables:
                 sample.numbers(name)
-        values = {name: factor.learn(sample) for name, factor in self.factors.items()}
+        return {name: factor.learn(sample) for name, factor in self.factors.items()}
+
+    def designs(self, rows: float) -> dict[str, Design]:
+        """The design of each input. That of the outcome is for predictions that depend on it."""
         designs = {
             name: Design.from_formula(formula, self.factors, self.model.indices[name].intercept)
             for name, formula in self.formulas.items()
         }
         for design in designs.values():
-            _require_manageable(design, sample.size)
+            _require_manageable(design, rows)
         for name, factors in self.plain.items():
             designs[name] = Design.from_factors(factors, () if name in self.model.kinds else None)
-        return designs, values
+        return {**designs, OUTCOME: Design.from_factors(self.outcomes)}
 
 
 def _require_index(model: Likelihood, name: str) -> None:
@@ -134,7 +177,7 @@ def _formulas(model: Likelihood, given: Any, table: Table) -> dict[str, ParsedFo
     return {name: parse_formula(texts.get(name, "~ 1"), table.names) for name in model.indices}
 
 
-def _require_manageable(design: Design, rows: int) -> None:
+def _require_manageable(design: Design, rows: float) -> None:
     """Stop an identifier that is used as a factor before its dummies are built."""
     if design.width <= MOST_PARAMETERS and (design.width <= 200 or design.width < rows):
         return

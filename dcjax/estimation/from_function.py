@@ -29,6 +29,7 @@ from dcjax.diagnosis import authoring
 from dcjax.engine.blocks import Blocks, Source
 from dcjax.engine.objective import Objective, Part
 from dcjax.engine.tracing import Bound, Traced, spec
+from dcjax.engine.unchanged import remembered
 from dcjax.errors import DataError, DefinitionError, SpecificationError
 from dcjax.estimation.inputs import PRESENT, Options, build_objective, select_rows, unit_inputs
 from dcjax.estimation.problem import Predictor, Problem, working_start
@@ -130,8 +131,12 @@ class _Function:
         self.name = getattr(function, "__name__", "the function")
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.casts: dict[str, Any] = {}
+        # Tracing depends on the names and shapes of the columns, but not on what they hold.
+        shapes = tuple((name, array.shape[1:]) for name, array in table.arrays.items())
+        self._context = start, tuple(table.names), shapes, masked
         try:
-            self._discover(length, lambda name: None)
+            as_floats = functools.partial(self._discover, length, lambda name: None)
+            self.shapes = remembered(function, (self._context, length), as_floats)
         except DefinitionError:
             self._discover(length, functools.cache(self._whole_type))
             for name in list(self.casts):
@@ -145,7 +150,9 @@ class _Function:
         values = Sample(self.table).numbers(name)
         return np.int64 if not np.nansum(values % 1) else None
 
-    def _discover(self, length: tuple[int, ...], cast: Callable[[str], Any]) -> None:
+    def _discover(
+        self, length: tuple[int, ...], cast: Callable[[str], Any]
+    ) -> dict[str, tuple[int, ...]]:
         shapes, casts = {}, {}
 
         def fetch(name: str) -> Array:
@@ -160,6 +167,7 @@ class _Function:
 
         authoring.explaining(self.name, lambda: jax.eval_shape(call, self.start.examples))
         self.shapes, self.casts = shapes, casts
+        return shapes
 
     def traced(self, length: tuple[int, ...]) -> Traced:
         def call(params: Any, given: list[Array], *mask: Array) -> Any:
@@ -169,7 +177,10 @@ class _Function:
 
         given = [spec(length + shape) for shape in self.shapes.values()]
         mask = [spec(length, bool)] if self.masked else []
-        return authoring.trace(call, (self.start.examples, given, *mask), self.name)
+        trace = functools.partial(
+            authoring.trace, call, (self.start.examples, given, *mask), self.name
+        )
+        return remembered(self.function, (self._context, length, tuple(self.casts.items())), trace)
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -200,15 +211,27 @@ def _whole_sample(function: Any, working: Array, block: Any) -> Array:
     return function(working, _rows_first(block))
 
 
-def bind_function(
-    loglik: Callable[..., Any],
-    start: Start,
-    table: Table,
-    options: Options,
-    group: str | None,
-    whole_sample: bool,
-    predict: Callable[..., Any] | None,
-) -> Problem:
+@dataclass(frozen=True)
+class FunctionRecipe:
+    """What the user asked for."""
+
+    loglik: Callable[..., Any]
+    start: Start
+    options: Options
+    group: str | None
+    whole_sample: bool
+    predict: Callable[..., Any] | None
+
+    def respecified(self, model: Any, formula: Any) -> FunctionRecipe:
+        raise SpecificationError("A fit by dc.mle has no model or formula to change.")
+
+    def bind(self, table: Table) -> Problem:
+        return _bind(self, table)
+
+
+def _bind(recipe: FunctionRecipe, table: Table) -> Problem:
+    loglik, start, options = recipe.loglik, recipe.start, recipe.options
+    group, whole_sample, predict = recipe.group, recipe.whole_sample, recipe.predict
     if isinstance(options.weights, ChoiceBased):
         raise SpecificationError("Choice-based weights need an outcome, so they work with dc.fit.")
     if whole_sample and (group is not None or options.weights is not None):
@@ -224,6 +247,8 @@ def bind_function(
     sample, weights = select_rows(
         table, [*function.shapes, *([] if group is None else [group])], options
     )
+    if whole_sample and options.rows is not None:
+        raise SpecificationError("A likelihood of the whole sample cannot be split or resampled.")
     if whole_sample and sample.rows is not None:
         gaps = np.setdiff1d(np.arange(len(table)), sample.rows)
         raise DataError(
@@ -275,18 +300,24 @@ def bind_function(
             arguments = _arguments(start, function.keys, jnp.asarray(working), given)
         return traced(given[PRESENT].shape if groups else length), arguments
 
+    def on_rows(rows: np.ndarray) -> Problem:
+        return replace(recipe, options=replace(options, rows=sample.positions[rows])).bind(table)
+
     return Problem(
         function.name,
+        recipe,
         sample,
         layout,
         objective,
         call_on,
+        on_rows,
         starts=[working_start(layout, layout.each("start"), options.start, fixed)],
         fixed=fixed[0],
         omitted=np.zeros(len(layout.names), dtype=bool),
         weights=weights,
         groups=groups,
         notes=list(sample.notes),
+        columns=(*function.shapes, *([] if group is None else [group])),
         predictors={} if predict is None else {"prediction": _predictor(predict, start, table)},
     )
 

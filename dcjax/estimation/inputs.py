@@ -33,6 +33,7 @@ class Options:
     start: Any = None
     fixed: Mapping[str, Any] | None = None
     clusters: tuple[Hashable, ...] = ()
+    rows: np.ndarray | None = None  # positions in the table to keep to
 
 
 def select_rows(
@@ -47,6 +48,8 @@ def select_rows(
     for name in extra:
         table.require(name)
     sample = Sample.complete(table, dict.fromkeys([*names, *extra]))
+    if options.rows is not None:
+        sample = sample.keeping(np.isin(sample.positions, options.rows))
     return (sample, None) if column is None else read_weights(sample, column, options.weight_type)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from dcjax.diagnosis import authoring, boundaries, directions, rank, separation
+from dcjax.diagnosis import boundaries, directions, rank, separation
 from dcjax.engine.objective import Derivatives
 from dcjax.errors import IdentificationWarning, LimitError, Note, quoted, require_choice
 from dcjax.estimation import failures
@@ -67,7 +67,8 @@ def estimate(problem: Problem, solver: Solver) -> Optimum:
             f'{MOST_PARAMETERS:,}. Use method="lbfgs", which gives estimates without errors.'
         )
     most = _ITERATIONS[method] if solver.max_iterations is None else solver.max_iterations
-    with Progress("Fitting", solver.progress) as progress:
+    # Trial steps may overflow. The solver sees that in their results, and backs away.
+    with Progress("Fitting", solver.progress) as progress, np.errstate(all="ignore"):
         log = Log(most, solver.verbose, progress)
         return (
             _without_hessian(problem, log)
@@ -84,7 +85,7 @@ def _without_hessian(problem: Problem, log: Log) -> Optimum:
         return at._replace(gradient=np.where(free, at.gradient, 0))
 
     start = problem.starts[0]
-    at = authoring.explaining(problem.title, lambda: gradient(start))
+    at = gradient(start)
     if not at.finite:
         raise failures.not_finite(problem, start, "at the starting values")
     working, at, converged = quasi_newton.lbfgs(gradient, start, at, log)
@@ -114,7 +115,7 @@ class _Search:
         return self.problem.held | (self.sides != 0)
 
     def run(self, method: str) -> Optimum:
-        climb = authoring.explaining(self.problem.title, lambda: self._first(method))
+        climb = self._first(method)
         rebased = shaken = False
         for _ in range(_RESTARTS):
             solution = climb.solution

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -22,8 +22,11 @@ from dcjax.engine import run
 from dcjax.engine.blocks import Blocks, Source
 from dcjax.engine.objective import Objective
 from dcjax.engine.tracing import Bound, Traced
-from dcjax.errors import Note, SpecificationError, counted, listing
+from dcjax.errors import DataError, Note, SpecificationError, counted, listing
 from dcjax.estimation.signature import OUTCOME
+
+if TYPE_CHECKING:
+    from dcjax.estimation.parameterise import Parameterised
 
 # From working parameters and the inputs of one unit to a result. Hashable.
 UnitFunction = Callable[[Array, dict[str, Array]], Any]
@@ -49,11 +52,14 @@ class Predictor:
 @dataclass
 class Problem:
     title: str
+    recipe: Any  # what it was made from: a FormulaRecipe or a FunctionRecipe
     sample: Sample
     layout: Layout
     objective: Objective
     # The user's function for a unit, with its arguments at some working parameters.
     call_on: Callable[[Objective, int, np.ndarray], tuple[Traced, tuple]]
+    # The same likelihood, with the same columns, on some of the rows: a mask of the sample.
+    on_rows: Callable[[np.ndarray], Problem]
     starts: list[np.ndarray]  # working values: the first at which the likelihood is finite is used
     fixed: np.ndarray
     omitted: np.ndarray  # collinear, and so held at 0
@@ -65,16 +71,15 @@ class Problem:
     notes: list[Note] = field(default_factory=list)
     # For coefficients on a design: where they lie, and a root of the design's second moments.
     roots: list[tuple[slice, np.ndarray]] = field(default_factory=list)
+    constants: dict[str, np.ndarray] = field(default_factory=dict)  # what makes each index 1
     relations: dict[int, np.ndarray] = field(default_factory=dict)  # behind each omitted one
     sources: dict[int, tuple[str, ...]] = field(default_factory=dict)  # their variables
     predictors: Mapping[str, Predictor] = field(default_factory=dict)
     values: Mapping[str, np.ndarray] = field(default_factory=dict)  # of the factors
     row_blocks: Blocks | None = None  # the designs row by row, if the objective has them so
     sums_to_one: bool = False  # whether exp(loglik) has been found to be a probability
-    expected: Callable[[], UnitFunction] | None = None  # a unit's expected log-likelihood
-    # Log-likelihoods of one row at several outcomes: (outcomes, working, inputs).
-    density: Callable[..., Array] | None = None
-    sampler: Callable[[], UnitFunction] | None = None
+    form: Parameterised | None = None  # for a model with formulas
+    columns: tuple[Hashable, ...] = ()  # that the likelihood reads
 
     @property
     def held(self) -> np.ndarray:
@@ -99,6 +104,29 @@ class Problem:
             columns = span.start + np.flatnonzero(free[span])
             basis[np.ix_(columns, columns)] = independent(root[:, free[span]], noise=0.0).basis
         return basis[:, free]
+
+    def formulas(self) -> Parameterised:
+        if self.form is None:
+            raise SpecificationError("This needs a model with formulas, fitted by dc.fit.")
+        return self.form
+
+    def altered(self, model: Any = None, formula: Any = None, **options: Any) -> Problem:
+        """The problem with another model, formula or options, on exactly the same rows."""
+        recipe, sample = self.recipe, self.sample
+        recipe = replace(recipe, options=replace(recipe.options, rows=sample.rows, **options))
+        if model is not None or formula is not None:
+            recipe = recipe.respecified(model or (self.form and self.form.model), formula)
+        other = recipe.bind(sample.table)
+        if other.sample.size < sample.size:
+            raise DataError(
+                f"The other model cannot use all of these rows. {other.sample.notes[0].text} "
+                "Drop those rows from the data, and fit again."
+            )
+        return other
+
+    def matrix(self, index: str) -> np.ndarray:
+        """An index's design, of shape (columns, rows)."""
+        return self.formulas().designs[index].matrix(self.values, np.arange(self.sample.size))
 
     def aliases(self, omitted: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """Directions that leave every fitted row as it is, and all directions on the same scale.

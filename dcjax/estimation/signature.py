@@ -26,6 +26,11 @@ def offset_of(index: str) -> str:
     return f"({index} offset)"
 
 
+def shift_of(index: str) -> str:
+    """An input that is added to an index, through which to differentiate by the index."""
+    return f"({index} shift)"
+
+
 @dataclass(frozen=True)
 class Signature:
     """How each argument of a likelihood is made. It holds no data, and keys compiled code."""
@@ -45,7 +50,9 @@ class Signature:
             if offset_of(name) in unit:
                 offset = unit[offset_of(name)].sum(axis=-1)
                 value += offset if parameters[name].ndim == 1 else offset[..., None]
-            return jnp.insert(value, bases[name], 0.0, axis=-1) if name in bases else value
+            if name in bases:
+                value = jnp.insert(value, bases[name], 0.0, axis=-1)
+            return value + unit[shift_of(name)] if shift_of(name) in unit else value
 
         makers = {
             "index": index,
@@ -53,7 +60,10 @@ class Signature:
             "present": lambda _: unit[PRESENT] > 0,
             "parameter": parameters.__getitem__,
         }
-        return {name: makers[roles[name]](name) for name in names}
+        # The one name without a role is that of the outcome.
+        return {
+            n: makers[roles[n]](n) if n in roles else self.outcome(unit[OUTCOME]) for n in names
+        }
 
     def outcome(self, values: Array) -> Any:
         """The outcome as the likelihood takes it, from numbers with outcomes on the last axis."""
@@ -131,22 +141,24 @@ def total_probability(
     return probabilities(signature, traced, support, working, unit).sum(keepdims=True)
 
 
-def expected_over_support(
+def support_rule(
     signature: Signature, traced: Traced, support: Support, working: Array, unit: Unit
-) -> Array:
-    """With the probabilities held, minus its Hessian is the expected information."""
-    possible = jax.lax.stop_gradient(probabilities(signature, traced, support, working, unit))
+) -> tuple[Array, Array]:
+    chances = probabilities(signature, traced, support, working, unit)
     # An impossible outcome adds nothing, but its log-likelihood need not be finite.
-    outcomes = jnp.where(possible[:, None] > 0, np.array(support), unit[OUTCOME])
-    return possible @ logliks(signature, traced, outcomes, working, unit)
+    return jnp.where(chances[:, None] > 0, np.array(support), unit[OUTCOME]), chances
 
 
-def expected_by_quadrature(
-    signature: Signature, traced: Traced, rule: Any, working: Array, unit: Unit
-) -> Array:
-    nodes, weights = rule(jax.lax.stop_gradient(working), unit)
-    outcomes = jnp.reshape(jnp.asarray(nodes), (-1, len(signature.integer)))
-    return jnp.ravel(jnp.asarray(weights)) @ logliks(signature, traced, outcomes, working, unit)
+def declared_rule(
+    signature: Signature, traced: Traced, names: tuple[str, ...], working: Array, unit: Unit
+) -> tuple[Array, Array]:
+    nodes, weights = map(jnp.asarray, declared(signature, traced, names, working, unit))
+    return nodes.astype(float).reshape(-1, len(signature.integer)), weights.ravel()
+
+
+def expected(signature: Signature, traced: Traced, rule: Any, working: Array, unit: Unit) -> Array:
+    outcomes, weights = jax.lax.stop_gradient(rule(working, unit))
+    return weights @ logliks(signature, traced, outcomes, working, unit)
 
 
 def _key(unit: Mapping[str, Array]) -> Array:

@@ -31,11 +31,9 @@ class Change:
 def changes_of(
     scenario: Scenario, fitted: Sample, wanted: Any, discrete: bool | Collection[str]
 ) -> list[Change]:
-    """The changes for the variables asked for, by default all but offsets and what is held."""
+    """The changes for the variables asked for, by default all but offsets, outcomes and `held`."""
     if wanted is None:
-        designs = [
-            d for name, d in scenario.predictor.designs.items() if not name.endswith(" offset)")
-        ]
+        designs = [d for name, d in scenario.predictor.designs.items() if not name.startswith("(")]
         moving = [
             f for design in designs for f in design.factors.values() if f.name not in scenario.held
         ]

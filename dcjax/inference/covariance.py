@@ -83,7 +83,7 @@ def choose(problem: Problem, kind: str | Cluster | None) -> str | Cluster:
             f'cov="{kind}" is not valid with sampling weights: it would change with their scale. '
             'Use "robust" or dc.cluster(...), or weight_type="frequency" if they count rows.'
         )
-    if kind == "expected" and problem.expected is None:
+    if kind == "expected" and (problem.form is None or problem.form.quadrature() is None):
         raise SpecificationError(
             "The expected information needs the distribution of the outcome: a finite set of "
             'levels, or a rule declared with @model.quadrature. Use "observed" or "opg".'
@@ -114,9 +114,10 @@ def information(problem: Problem, working: np.ndarray, basis: np.ndarray, kind: 
     if kind == "opg":
         return -objective.outer_product(working, basis).hessian
     if kind == "expected":
-        assert problem.expected is not None
+        assert problem.form is not None
         parts = [
-            p._replace(contributions=Bound(each_unit, problem.expected())) for p in objective.parts
+            p._replace(contributions=Bound(each_unit, problem.form.expected()))
+            for p in objective.parts
         ]
         objective = Objective(parts, objective.weights)
     return -objective.derivatives(working, basis).hessian

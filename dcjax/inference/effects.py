@@ -14,16 +14,16 @@ from dcjax.diagnosis.directions import loads_on
 from dcjax.errors import DataError, SpecificationError, quoted, require_choice, suggestion
 from dcjax.inference.changes import Change, changes_of
 from dcjax.inference.contrasts import Contrast, batches
-from dcjax.inference.estimated import Estimated, Quantities
+from dcjax.inference.estimated import Estimated, Quantities, named
 from dcjax.inference.predictions import aligned, by_row, require_probabilities, with_intervals
 from dcjax.inference.scenario import Scenario, choose_predictor
 from dcjax.solvers.progress import Progress
 
 KINDS = {
-    "dydx": "partial effects",
-    "eyex": "elasticities",
-    "eydx": "semi-elasticities (d log y / dx)",
-    "dyex": "semi-elasticities (dy / d log x)",
+    "dydx": "partial effects on",
+    "eyex": "elasticities of",
+    "eydx": "semi-elasticities (d log y / dx) of",
+    "dyex": "semi-elasticities (dy / d log x) of",
 }
 
 
@@ -169,7 +169,7 @@ def _groups(
 
 def _index(rows: list[dict[Hashable, Any]]) -> pd.Index:
     if len(rows[0]) == 1:
-        return pd.Index([row["term"] for row in rows])
+        return named(row["term"] for row in rows)
     return pd.MultiIndex.from_tuples([tuple(row.values()) for row in rows], names=list(rows[0]))
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +35,16 @@ class Quantities:
     lower: Any = -math.inf
     upper: Any = math.inf
     notes: list[str] = field(default_factory=list)
+
+
+@functools.lru_cache(maxsize=32)
+def _index_of(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
+
+
+def named(names: Iterable[str]) -> pd.Index:
+    """An index of names. Building one afresh takes a twentieth of the time of a small fit."""
+    return _index_of(tuple(names)).view()
 
 
 @dataclass(frozen=True)
@@ -71,7 +83,7 @@ class Estimated:
         for at, value in optimum.reported.items():
             values[at] = value
         shown, layout = ~problem.omitted, problem.layout
-        index = pd.Index([name for name, show in zip(layout.names, shown, strict=True) if show])
+        index = named(itertools.compress(layout.names, shown))
         return Quantities(
             index,
             values[shown],
@@ -83,7 +95,7 @@ class Estimated:
     def function_of_parameters(self, function: Callable[..., Any]) -> Quantities:
         names, frozen = freeze_function(function, self.problem.layout)
         values, gradients = run.call(Bound(_value_and_jacobian, frozen), self.optimum.working)
-        return Quantities(pd.Index(names), *self.spread(values, gradients))
+        return Quantities(named(names), *self.spread(values, gradients))
 
 
 class _Parameters(Mapping[str, Any]):

@@ -17,6 +17,7 @@ from dcjax.engine.blocks import WEIGHT, Blocks
 from dcjax.errors import DataError, SpecificationError, suggestion
 from dcjax.estimation.inputs import row_blocks, sources
 from dcjax.estimation.problem import Predictor, Problem
+from dcjax.estimation.signature import OUTCOME
 from dcjax.inference.term_slopes import factor_derivative
 
 
@@ -56,7 +57,11 @@ class Scenario:
         """The rows of the fit, or of other data, on which the prediction can be made."""
         factors = [f for design in predictor.designs.values() for f in design.factors.values()]
         weights = problem.weights if weighted else None
-        if data is None and all(factor.name in problem.values for factor in factors):
+        if (
+            data is None
+            and all(factor.name in problem.values for factor in factors)
+            and OUTCOME not in predictor.designs
+        ):
             values = None if problem.weights is None else problem.weights.values
             return cls(predictor, problem.sample, problem.values, values, problem.row_blocks)
         table = problem.sample.table if data is None else Table(data)
