@@ -1,5 +1,7 @@
 """The built-in models. Importing a module registers its models, through dcjax's public API."""
 
-from . import binary, count, linear
+import importlib
+import pkgutil
 
-__all__ = ["binary", "count", "linear"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -120,7 +120,7 @@ def _made_up(
 def _simulate(
     problem: Problem, truth: np.ndarray, random: np.random.Generator
 ) -> np.ndarray | None:
-    sampler = problem.form and problem.form.sampler()
+    sampler = problem.formulas().sampler()
     if sampler is None or problem.row_blocks is None:
         return None
     return draw(sampler.function, truth, problem.row_blocks, random)

@@ -47,7 +47,7 @@ def register(entry: Entry) -> Entry:
         )
     _models[entry.__name__] = entry
     if isinstance(entry, Likelihood):
-        entry.origin = entry.__name__, {}
+        entry.origin = entry.name, {}
     return entry
 
 

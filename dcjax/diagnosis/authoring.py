@@ -96,12 +96,11 @@ def trace(function: Callable[..., Any], arguments: tuple, name: str) -> Traced:
 def _overrun(operation: Any, written: dict[Any, int]) -> str:
     """JAX clamps an index to the array. `written` collects the indices given as plain numbers."""
     name, inputs = operation.primitive.name, operation.invars
-    if (
-        name == "select_n"
-        and isinstance(inputs[1], core.Literal)
-        and inputs[1].aval.dtype.kind == "i"
-    ):
-        written[operation.outvars[0]] = int(inputs[1].val)  # JAX wraps negative indices this way
+    given: Any = (
+        inputs[1].val if name == "select_n" and isinstance(inputs[1], core.Literal) else None
+    )
+    if np.asarray(given).dtype.kind == "i":  # JAX wraps negative indices with a select
+        written[operation.outvars[0]] = int(given)
     if name == "dynamic_slice":
         for start, size in zip(inputs[1:], inputs[0].aval.shape, strict=False):
             index = 0 if isinstance(start, core.Literal) else written.get(start, 0)

@@ -71,7 +71,7 @@ def stopped(problem: Problem, climb: Climb, log: Log) -> ConvergenceError:
     )
     room = np.abs(layout.each("start") - edges)
     reached = (np.abs(values - edges) < 1e-4 * room) & ~problem.held
-    if climb.value > 1e9 * max(abs(solution.path[0].value), 1):
+    if climb.value > 1e9 * max(abs(log.iterations[0].loglik), 1):
         return ConvergenceError(
             f"`{problem.title}` grows without limit, and has reached {climb.value:.3g}. It must "
             "return the log-likelihood, not its negative or a loss.",
