@@ -2,9 +2,10 @@
 
 from dcjax import special
 from dcjax.api.checking import check
+from dcjax.api.comparing import hausman_test, lm_test, lr_test, table, vuong_test
 from dcjax.api.estimates import Estimates
 from dcjax.api.fitting import fit, mle
-from dcjax.api.result import Fit
+from dcjax.api.result import Fit, load
 from dcjax.data.weights import choice_based
 from dcjax.definition.arguments import Column, Index, Present
 from dcjax.definition.likelihood import Likelihood, likelihood
@@ -35,8 +36,10 @@ from dcjax.errors import (
     SeparationError,
     SeparationWarning,
     SpecificationError,
+    StorageError,
 )
-from dcjax.inference.covariance import cluster
+from dcjax.inference.cov_kinds import bootstrap, cluster, krinsky_robb
+from dcjax.inference.crosstab import independence_test
 from dcjax.inference.test_result import Test
 
 __version__ = "0.1.0"
@@ -68,8 +71,10 @@ __all__ = [
     "SeparationWarning",
     "Simplex",
     "SpecificationError",
+    "StorageError",
     "Test",
     "binary",
+    "bootstrap",
     "categorical",
     "check",
     "choice_based",
@@ -78,13 +83,21 @@ __all__ = [
     "count",
     "fit",
     "fraction",
+    "hausman_test",
+    "independence_test",
+    "krinsky_robb",
     "likelihood",
     "list_models",
+    "lm_test",
+    "load",
     "lower_limit",
+    "lr_test",
     "mle",
     "model",
     "ordinal",
     "register",
     "special",
+    "table",
     "upper_limit",
+    "vuong_test",
 ]

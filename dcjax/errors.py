@@ -27,6 +27,10 @@ class LimitError(DcjaxError):
     """The job is past a stated limit of size."""
 
 
+class StorageError(DcjaxError, ValueError):
+    """A fit cannot be saved, or a file cannot be loaded as it stands."""
+
+
 class ConvergenceError(DcjaxError):
     """No maximum was reached. `params` holds the last iterate, which `start=` accepts."""
 

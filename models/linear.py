@@ -26,6 +26,11 @@ def linear_mean(index: Array) -> Array:
     return index
 
 
+@linear.prediction("variance", lower=0)
+def linear_variance(sigma: Array) -> Array:
+    return sigma**2
+
+
 @linear.start
 def linear_start(y: np.ndarray, weights: np.ndarray | None) -> dict[str, float]:
     return {"index": y.mean(), "sigma": y.std()}

@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 import dcjax as dc
@@ -21,6 +22,7 @@ def comparable(text):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
     monkeypatch.setattr(
         "dcjax.definition.registry._models", dict(dc.definition.registry._installed())
     )

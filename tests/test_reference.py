@@ -15,7 +15,7 @@ import dcjax as dc
 
 FILES = sorted((REFERENCE / "reference").glob("*.toml")) if REFERENCE else []
 CASES = [case for file in FILES for case in tomllib.loads(file.read_text())["case"]]
-RUNNABLE = [case for case in CASES if case["model"] in dc.list_models()]
+RUNNABLE = [case for case in CASES if case["model"] in [*dc.list_models(), "contingency_table"]]
 COVARIANCES = {"sandwich": "robust"}
 
 
@@ -43,7 +43,7 @@ class Case:
         elif "weights" in self.options:
             self.data = self.data.assign(w=np.where(self.data.choice == 1, 1.1882, 0.5068))
             self.settings = {"weights": "w"}
-        self.fit = self.refit()
+        self.fit = None if case["model"] == "contingency_table" else self.refit()
 
     def refit(self, **settings):
         return dc.fit(self.case["model"], self.formula, self.data, **self.settings, **settings)
@@ -64,22 +64,76 @@ class Case:
             return fit.partial_effects("hhninc", at=check["at"])
         if stem.startswith(("ape", "effect_at")):
             return fit.partial_effects(at=check.get("at"), discrete=discrete)
+        if stem.startswith("odds_ratio"):
+            return fit.odds_ratios(per_sd=stem.endswith("per_sd"))
         if stem == "elasticity":
             return fit.partial_effects(at="means", kind="eyex", discrete=discrete)
         if stem.startswith("probability_at"):
             return fit.margins(at=check.get("at", "means"))
         return None
 
+    def crosstab(self, name):
+        statistic = "g2" if name == "g2" else "pearson"
+        test = dc.independence_test(
+            self.data, *self.formula.split(" ~ "), statistic=statistic, **self.settings
+        )
+        tables = {
+            "counts": test.counts,
+            "expected_proportions": test.expected / test.counts.sum(axis=None),
+        }
+        return tables.get(name, test.statistic)
+
+    def test(self, name, check):
+        if "split" in self.options:
+            test = self.fit.chow_test(self.options["split"])
+            assert test.df == self.options["df"]
+            return {
+                "lr": test.statistic,
+                "loglik_female": test.logliks[1],
+                "loglik_male": test.logliks[0],
+            }[name]
+        restricted = self.refit(fixed=dict.fromkeys(self.options["null"], 0))
+        if name == "loglik_restricted":
+            return restricted.loglik
+        if name.startswith("lm"):
+            test = dc.lm_test(restricted, information=check["information"])
+        else:
+            test = (
+                dc.lr_test(restricted, self.fit)
+                if name == "lr"
+                else self.fit.wald(self.options["null"])
+            )
+        assert test.df == self.options["df"]
+        return test.statistic
+
+    def diagnostic(self, name):
+        fit = self.fit
+        if name == "probability_row_13":
+            return fit.predict().iloc[12]
+        if name == "prediction_table":
+            return fit.prediction_table().table
+        if name == "classification_percent":
+            return 100 * pd.Series(vars(fit.prediction_table())).drop("table")
+        if name == "rows_with_delta_deviance_above_4":
+            return np.flatnonzero(fit.diagnostics().delta_deviance > 4) + 1
+        if name in ("leverage", "deviance_residual", "delta_deviance"):
+            return fit.diagnostics()[name]
+        return None
+
     def result(self, name, check):
         if name in ("loglik", "loglik_exact"):
             return self.fit.loglik
-        if name == "probability_row_13":
-            return self.fit.predict().iloc[12]
+        if self.fit is None:
+            return self.crosstab(name)
+        if "null" in self.options or "split" in self.options:
+            return self.test(name, check)
+        if (found := self.diagnostic(name)) is not None:
+            return found
         name = "se" if name.startswith("se_") else name.removesuffix("_printed")
         stem = name.removesuffix("_se").removesuffix("_conf_int_95").removesuffix("_z")
         estimates = self.estimates(stem, check)
         if estimates is None:
-            return None
+            return self.fit.fit_measures()[name]
         if name.endswith("conf_int_95"):
             return estimates.conf_int().T
         if name.endswith("_z"):
@@ -101,8 +155,6 @@ def test_reference_case(case):
         if check.get("optional"):
             continue
         result = run.result(name, check)
-        if result is None:
-            continue
         result = by_term(result, check["terms"]) if "terms" in check else result
         expected = np.array(check["value"], dtype=float)
         gap = np.abs(np.asarray(result, dtype=float).reshape(expected.shape) - expected)

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from dcjax.api.fitting import as_model, callers_names
+from dcjax.api.fitting import as_model
+from dcjax.api.result import callers_names
 from dcjax.data.table import Table
 from dcjax.definition import outcomes
 from dcjax.definition.arguments import Column

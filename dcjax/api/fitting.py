@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from dcjax.api.result import Fit, finish
+from dcjax.api.result import Fit, callers_names, finish
 from dcjax.data.table import Table
 from dcjax.data.weights import ChoiceBased
 from dcjax.definition import registry
@@ -18,8 +16,8 @@ from dcjax.estimation.from_formulas import FormulaRecipe
 from dcjax.estimation.from_function import FunctionRecipe, Start
 from dcjax.estimation.inputs import Options
 from dcjax.estimation.optimum import Solver
-from dcjax.inference import covariance
-from dcjax.inference.covariance import Cluster
+from dcjax.inference import cov_kinds
+from dcjax.inference.cov_kinds import Kind
 
 
 def fit(
@@ -27,7 +25,7 @@ def fit(
     formula: str | Mapping[str, str],
     data: Any,
     *,
-    cov: str | Cluster | None = None,
+    cov: Kind | None = None,
     weights: Hashable | ChoiceBased | None = None,
     weight_type: str = "sampling",
     offset: ByIndex = None,
@@ -47,8 +45,9 @@ def fit(
         model: A registered name, or a likelihood.
         formula: A formula, or a dict of them by index name. It may call the caller's functions.
         data: A pandas, polars or Arrow frame. Rows with a missing value are left out.
-        cov: "observed", "expected", "opg", "robust" or `dc.cluster(...)`. By default "observed",
-            or "robust" for a pseudo-likelihood and for sampling weights.
+        cov: "observed", "expected", "opg", "robust", `dc.cluster(...)`, `dc.bootstrap(...)` or
+            `dc.krinsky_robb(...)`. By default "observed", or "robust" for a pseudo-likelihood and
+            for sampling weights.
         weights: A column, or `dc.choice_based(...)`.
         weight_type: "sampling" or "frequency".
         offset: A column added to the first index, or a dict of columns by index name.
@@ -56,16 +55,16 @@ def fit(
         time: A column that orders the rows within an observation of several rows.
         start: Starting values by parameter name, or another fit.
         fixed: Values at which to hold parameters.
-        seed: For the random step that tests whether a flat point is a saddle.
+        seed: For resampling, and the random step that tests whether a flat point is a saddle.
         method: "newton" (the default), "bhhh" or "lbfgs".
         max_iterations: By default 500 for Newton, 2,000 for BHHH and 20,000 for L-BFGS.
         verbose: Print each iteration.
         progress: Show a progress bar. By default it appears on long fits in a terminal or notebook.
     """
     written = Formulas(formula, offset, exposure, callers_names())
-    options = Options(weights, weight_type, time, start, fixed, _clusters(cov))
+    options = Options(weights, weight_type, time, start, fixed, _clusters(cov), seed)
     problem = FormulaRecipe(as_model(model), written, options).bind(Table(data))
-    return finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
+    return finish(problem, cov, Solver(method, max_iterations, verbose, progress))
 
 
 def mle(
@@ -76,7 +75,7 @@ def mle(
     group: str | None = None,
     whole_sample: bool = False,
     predict: Callable[..., Any] | None = None,
-    cov: str | Cluster | None = None,
+    cov: Kind | None = None,
     weights: Hashable | None = None,
     weight_type: str = "sampling",
     time: Hashable | None = None,
@@ -110,16 +109,10 @@ def mle(
         raise SpecificationError(
             "`start` gives the form of the parameters. Pass a fit as `start_from`."
         )
-    options = Options(weights, weight_type, time, start_from, fixed, _clusters(cov))
+    options = Options(weights, weight_type, time, start_from, fixed, _clusters(cov), seed)
     recipe = FunctionRecipe(loglik, Start.read(start), options, group, whole_sample, predict)
     problem = recipe.bind(Table(data))
-    return finish(problem, cov, Solver(method, max_iterations, verbose, progress, seed))
-
-
-def callers_names() -> Mapping[str, Any]:
-    """What was in scope where the user called dcjax, for the expressions in a formula."""
-    caller = sys._getframe(2)
-    return ChainMap(dict(caller.f_locals), caller.f_globals)
+    return finish(problem, cov, Solver(method, max_iterations, verbose, progress))
 
 
 def as_model(model: Any) -> Likelihood:
@@ -132,6 +125,6 @@ def as_model(model: Any) -> Likelihood:
     return model
 
 
-def _clusters(cov: str | Cluster | None) -> tuple[Hashable, ...]:
-    covariance.check_kind(cov)
-    return cov.columns if isinstance(cov, Cluster) else ()
+def _clusters(cov: Kind | None) -> tuple[Hashable, ...]:
+    cov_kinds.check(cov)
+    return cov_kinds.columns_of(cov)

@@ -3,41 +3,40 @@
 from __future__ import annotations
 
 import functools
+import os
+import sys
 import warnings
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from dcjax.api.estimates import Estimates
+from dcjax.api.assessing import Assessing
+from dcjax.api.predicting import Predicting
 from dcjax.definition import registry
-from dcjax.errors import DcjaxWarning, Note, SpecificationError, suggestion
+from dcjax.errors import DcjaxError, DcjaxWarning, Note, SpecificationError, suggestion
 from dcjax.estimation.optimum import Solver, estimate
 from dcjax.estimation.problem import Problem
-from dcjax.inference import covariance, effects, predictions
-from dcjax.inference.covariance import Cluster
-from dcjax.inference.effects import Effect, Where
+from dcjax.inference import cov_kinds, quantities
+from dcjax.inference.cov_kinds import Kind
+from dcjax.inference.covariance import covariance
 from dcjax.inference.estimated import Estimated
-from dcjax.inference.scenario import Scenario
-from dcjax.report import facts
+from dcjax.inference.quantities import Target
+from dcjax.report import container, facts, loading, saving
 from dcjax.report.summary import Summary
 
-Variables = str | Sequence[str] | Mapping[str, tuple[Any, Any] | None] | None
+_MAKETABLES = {"ll": "loglik", "llnull": "loglik_null", "pseudo_r2": "mcfadden"}
 
 
-class Fit(Estimates):
+class Fit(Predicting, Assessing):
     """The result of `dc.fit` or `dc.mle`. A fit that did not converge raises instead."""
 
     converged = True
 
     def __init__(self, estimated: Estimated) -> None:
-        self._estimated = estimated
-        notes = [note.text for note in estimated.notes]
-        super().__init__(
-            replace(estimated.parameters(), notes=notes), facts.title(estimated.problem)
-        )
+        super().__init__(estimated, estimated.parameters(), facts.title(estimated.problem))
 
     @property
     def loglik(self) -> float:
@@ -107,7 +106,9 @@ class Fit(Estimates):
     ) -> Fit:
         """Another model, formula or restriction on the same rows, weights and covariance."""
         model = registry.model(model) if isinstance(model, str) else model
-        problem = self._estimated.problem.altered(model, formula, start=start, fixed=fixed)
+        problem = self._estimated.problem.altered(
+            model, formula, callers_names(), start=start, fixed=fixed
+        )
         return finish(problem, self._estimated.covariance.kind, Solver(), review=False)
 
     def __getattr__(self, name: str) -> Any:
@@ -116,147 +117,104 @@ class Fit(Estimates):
             raise AttributeError(f"A fit of this model has no `{name}`.")
         return functools.partial(form.model.methods[name], self)
 
-    def summary(self, level: float = 0.95) -> Summary:
-        estimated = self._estimated
-        return Summary(
-            self._title,
-            facts.of_fit(estimated),
-            self.tidy(level),
-            level,
-            self.notes,
-            facts.remarks(estimated),
-        )
+    def summary(self, level: float = 0.95, method: str | None = None) -> Summary:
+        above = [*facts.of_fit(self._estimated), *facts.of_intervals(self._found, method)]
+        table = self.tidy(level, method)
+        return Summary(self._title, above, table, level, self.notes, facts.remarks(self._estimated))
 
-    def with_cov(self, cov: str | Cluster | None) -> Fit:
+    def with_cov(self, cov: Kind | None) -> Fit:
         """The same estimates with another covariance."""
-        problem, optimum = self._estimated.problem, self._estimated.optimum
-        chosen = covariance.covariance(problem, optimum, covariance.choose(problem, cov))
-        return Fit(replace(self._estimated, covariance=chosen))
+        old = self._estimated
+        kind = cov_kinds.choose(old.problem, cov, old.covariance.kind)
+        chosen = covariance(old.problem, old.optimum, kind)
+        _warn(chosen.notes, stacklevel=3)
+        return Fit(replace(old, covariance=chosen))
 
-    def delta(self, function: Callable[[Mapping[str, Any]], Any]) -> Estimates:
-        """Any function of the parameters, with delta-method errors.
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the fit to one file for `dc.load`. It holds no code and no rows of data."""
+        container.write(path, saving.contents(self._estimated))
 
-        It gets the parameters by name, uses jax.numpy, and returns a number, an array or a dict.
-        """
-        found = self._estimated.function_of_parameters(function)
-        return Estimates(found, "Functions of the parameters", facts.of_errors(self._estimated))
+    def plot(self, terms: Any = None, **options: Any) -> Any:
+        """The estimates with their intervals, by default without the constants."""
+        slopes = [name for name in self.params.index if name.rpartition(".")[2] != "Intercept"]
+        return super().plot(slopes or None if terms is None else terms, **options)
 
-    def predict(
-        self,
-        data: Any = None,
-        prediction: str | None = None,
-        *,
-        intervals: bool = False,
-        level: float = 0.95,
-    ) -> pd.Series | pd.DataFrame:
-        """A prediction for each row of `data`, by default the fit's own, with NaN where missing.
+    def _function_of(self, function: Callable[..., Any]) -> Target:
+        return quantities.of_parameters(function, self._estimated.problem.layout)
 
-        Args:
-            prediction: The name of a prediction or of an index. By default the model's first.
-            intervals: Give columns `estimate`, `std_error`, `conf_low` and `conf_high`.
-        """
-        return predictions.predict(self._estimated, data, prediction, intervals, level)
-
-    def partial_effects(
-        self,
-        variables: Variables = None,
-        *,
-        kind: str = "dydx",
-        at: str | Mapping[str, Any] | None = None,
-        others: str = "observed",
-        by: Hashable | Sequence[Hashable] | None = None,
-        hold: str | Collection[str] = (),
-        discrete: bool | Collection[str] = True,
-        prediction: str | None = None,
-        data: Any = None,
-        per_row: bool = False,
-        intervals: bool = False,
-        level: float = 0.95,
-    ) -> Any:
-        """The effect of each variable on the prediction, through every term that it enters.
-
-        Args:
-            variables: Names, by default all. A dict such as {"age": (30, 40)} asks for the
-                difference between two values.
-            kind: "dydx", the elasticity "eyex", or the semi-elasticities "eydx" and "dyex".
-            at: "average" over the rows (the default), "means", or a dict of values or lists.
-            others: Whether variables not named in `at` stay as "observed" or go to their "means".
-            by: Columns to average within.
-            hold: Variables or terms that stay as observed, such as generated controls.
-            discrete: Whether 0/1 variables get a difference and not a derivative, or their names.
-            prediction: The name of the prediction. By default the model's first.
-            data: Other rows to average over.
-            per_row: Give a frame with each row's effects. With `intervals`, also their errors and
-                intervals at `level`.
-        """
-        where = Where(prediction, at, others, by, hold, data)
-        observed = effects.observed_scenario(self._estimated, where)
-        wanted = effects.partial_effects(self._estimated, observed, variables, kind, discrete)
-        if per_row:
-            return effects.per_row(
-                self._estimated, observed, where, wanted, level if intervals else None
+    def _keys(self) -> list[tuple[str, str]]:
+        problem, keys = self._estimated.problem, {}
+        for slot, _ in problem.layout:
+            design = problem.form and problem.form.designs.get(slot.argument)
+            terms = (
+                design.names * (len(slot.names) // max(design.width, 1)) if design else slot.names
             )
-        return self._averaged(f"{effects.KINDS[kind]} the", observed, where, wanted)
+            keys.update(
+                {
+                    n: (n.removesuffix(t).removesuffix("."), t)
+                    for n, t in zip(slot.names, terms, strict=True)
+                }
+            )
+        return [keys[name] for name in self.params.index]
 
-    def interaction_effects(
-        self,
-        first: Variables,
-        second: Variables,
-        *,
-        discrete: bool | Collection[str] = True,
-        per_row: bool = False,
-        **where: Any,
-    ) -> Any:
-        """How the effect of one variable changes with another: a cross derivative or difference.
+    def __maketables_stat__(self, key: str) -> Any:
+        found = super().__maketables_stat__(key)
+        return self.fit_measures().get(_MAKETABLES.get(key, key)) if found is None else found
 
-        It takes `at`, `others`, `by`, `hold`, `prediction` and `data` as `partial_effects` does.
-        """
-        place = Where(**where)
-        observed = effects.observed_scenario(self._estimated, place)
-        wanted = effects.interaction_effects(self._estimated, observed, first, second, discrete)
-        if per_row:
-            return effects.per_row(self._estimated, observed, place, wanted, None)
-        return self._averaged("interaction effects on the", observed, place, wanted)
+    @property
+    def __maketables_default_stat_keys__(self) -> list[str]:
+        return ["N", "ll"]
 
-    def margins(self, **where: Any) -> Estimates:
-        """The average prediction, or the prediction at the means or at chosen values.
 
-        It takes `at`, `others`, `by`, `hold`, `prediction` and `data` as `partial_effects` does.
-        """
-        place = Where(**where)
-        observed = effects.observed_scenario(self._estimated, place)
-        bounds = observed.predictor.lower, observed.predictor.upper
-        return self._averaged(
-            "predicted", observed, place, effects.average_prediction(observed), bounds
-        )
+def callers_names() -> Mapping[str, Any]:
+    """What was in scope where the user called dcjax, for the expressions in a formula."""
+    caller = sys._getframe(2)
+    return ChainMap(dict(caller.f_locals), caller.f_globals)
 
-    def _averaged(
-        self,
-        what: str,
-        observed: Scenario,
-        where: Where,
-        wanted: list[Effect],
-        bounds: tuple[float, float] = (-np.inf, np.inf),
-    ) -> Estimates:
-        found = replace(
-            effects.averaged(self._estimated, observed, where, wanted),
-            lower=bounds[0],
-            upper=bounds[1],
-        )
-        title = f"{what} {observed.predictor.name}"
-        title = f"{title.capitalize()}, at the means" if where.at_means else f"Average {title}"
-        return Estimates(found, title, facts.of_effects(self._estimated, observed, where, wanted))
+
+def _warn(notes: Any, stacklevel: int) -> None:
+    for note in notes:
+        if note.category is not None:
+            warnings.warn(note.text, note.category, stacklevel=stacklevel)
+
+
+def load(
+    path: str | os.PathLike,
+    model: Any = None,
+    *,
+    data: Any = None,
+    functions: Mapping[str, Any] | None = None,
+    predict: Callable[..., Any] | None = None,
+    start: Any = None,
+) -> Fit:
+    """A fit that was written by `fit.save`. No code from the file is run.
+
+    Args:
+        model: The likelihood again, unless it is a registered one.
+        data: The fit's own sample, for what needs it. It is checked against the fingerprint.
+        functions: The functions that the formulas call, by name, or by the text of a whole term.
+        predict: For a fit by `dc.mle`, its prediction again.
+        start: For a fit by `dc.mle` whose parameters were in a class of your own.
+    """
+    saved = container.read(path)
+    model = registry.model(model) if isinstance(model, str) else model
+    try:
+        estimated = loading.restore(saved, model, functions or {}, predict, start)
+        fit = Fit(estimated)
+    except DcjaxError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise container.damaged(path) from None
+    return fit if data is None else Fit(loading.with_data(estimated, data))
 
 
 def finish(problem: Problem, cov: Any, solver: Solver, review: bool = True) -> Fit:
     """Estimate a problem, and give its warnings at the place where the user asked."""
-    kind = covariance.choose(problem, cov)
+    kind = cov_kinds.choose(problem, cov)
     optimum = estimate(problem, solver)
-    fit = Fit(Estimated(problem, optimum, covariance.covariance(problem, optimum, kind)))
+    fit = Fit(Estimated(problem, optimum, covariance(problem, optimum, kind)))
     reviews = problem.form.model.reviews if review and problem.form else []
     if doubts := [Note(text, DcjaxWarning) for function in reviews if (text := function(fit))]:
         fit = Fit(replace(fit._estimated, optimum=replace(optimum, notes=optimum.notes + doubts)))
-    for note in fit._estimated.notes:
-        if note.category is not None:
-            warnings.warn(note.text, note.category, stacklevel=3)
+    _warn(fit._estimated.notes, stacklevel=4)
     return fit

@@ -35,8 +35,8 @@ _BUILTINS = {
     function.__name__: function
     for function in (abs, bool, float, int, len, list, max, min, range, round, str, sum)
 }
-_NAMESPACE = {**_BUILTINS, **TRANSFORMS, "C": Categories, "pd": pd, "sqrt": np.sqrt}
-_NAMESPACE["exp10"] = lambda x: np.power(10.0, x)  # formulaic 1.2 computes x ** 10
+NAMESPACE = {**_BUILTINS, **TRANSFORMS, "C": Categories, "pd": pd, "sqrt": np.sqrt}
+NAMESPACE["exp10"] = lambda x: np.power(10.0, x)  # formulaic 1.2 computes x ** 10
 _HANDLES_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
 _BACKTICKS = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
 
@@ -58,7 +58,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Div: _on_numbers(operator.truediv),
     ast.FloorDiv: _on_numbers(operator.floordiv),
     ast.Mod: _on_numbers(operator.mod),
-    ast.Pow: _on_numbers(operator.pow),
+    ast.Pow: _on_numbers(lambda x, power: (float(x) if type(x) is int else x) ** power),
     ast.MatMult: operator.matmul,
     # Columns are floats here, whether they came as 0/1 or as True/False.
     ast.BitAnd: np.logical_and,
@@ -91,6 +91,13 @@ class Expression:
         self.state: dict[str, Any] = {}
         self.names: dict[str, Any] = {}
         self._columns: set[ast.AST] = set()
+        if text in context:  # the caller has given a function of its columns for the whole term
+            used = sorted(
+                (n for n in ast.walk(self.tree) if isinstance(n, ast.Name) and n.id in table),
+                key=lambda node: node.col_offset,
+            )
+            arguments = {node.id: node for node in used}.values()
+            self.tree = ast.Call(ast.Name(text, ast.Load()), list(arguments), [])
         nodes = list(ast.walk(self.tree))
         if any(isinstance(node, ast.BitXor) for node in nodes):
             raise SpecificationError(f"In `{text}`, write a power with ** and not with ^.")
@@ -113,13 +120,13 @@ class Expression:
 
     def _outside(self, name: str, table: Table, context: Mapping[str, Any], called: bool) -> Any:
         # A variable of the user's called `C` or `scale` does not hide the formula's function.
-        if name in context and not (called and name in _NAMESPACE and not callable(context[name])):
+        if name in context and not (called and name in NAMESPACE and not callable(context[name])):
             value = context[name]
-        elif name in _NAMESPACE:
-            value = _NAMESPACE[name]
+        elif name in NAMESPACE:
+            value = NAMESPACE[name]
         elif called:
             raise SpecificationError(
-                f"`{name}` in `{self.text}` is not defined. {suggestion(name, _NAMESPACE)}"
+                f"`{name}` in `{self.text}` is not defined. {suggestion(name, NAMESPACE)}"
             )
         else:
             raise table.no_column(name)
@@ -154,6 +161,17 @@ class Expression:
         ]
         handled = {name for node in handlers for name in self.variables_in(node)}
         return tuple(name for name in self.variables if name not in handled)
+
+    def contrasts(self) -> Any:
+        """The contrasts, if the expression is `C(..., contrasts)`."""
+        tree = self.tree
+        if (
+            not isinstance(tree, ast.Call)
+            or self.names.get(getattr(tree.func, "id", "")) is not Categories
+        ):
+            return None
+        given = [*tree.args[1:2], *(k.value for k in tree.keywords if k.arg == "contrasts")]
+        return Evaluator(self, {}.__getitem__)(given[0]) if given else None
 
     @property
     def marked_column(self) -> str | None:
@@ -226,6 +244,12 @@ class Evaluator:
                 return self._compare(node)
             case ast.Call() | ast.Attribute() | ast.Subscript():
                 return self._remembering(node)
+            case ast.Dict():
+                pairs = [
+                    (key and self(key), self(value))
+                    for key, value in zip(node.keys, node.values, strict=True)
+                ]
+                return dict(pairs)
             case ast.List() | ast.Tuple():
                 elements = [self(element) for element in node.elts]
                 return elements if isinstance(node, ast.List) else tuple(elements)

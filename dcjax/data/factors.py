@@ -154,6 +154,24 @@ class Factor:
         self._fitted = sample, values
         return values
 
+    def state(self) -> dict[str, Any]:
+        """What was learnt, which holds no row of the sample."""
+        return {
+            "levels": self.coding and self.coding.levels,
+            "fields": self.fields,
+            "spans_intercept": self.spans_intercept,
+            "statistics": self.expression and self.expression.state,
+            "rowwise": self._rowwise,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.fields, self.spans_intercept = state["fields"], state["spans_intercept"]
+        self.__dict__["_rowwise"] = state["rowwise"]
+        if self.expression is not None:
+            self.expression.state = state["statistics"]
+        if state["levels"] is not None:
+            self.coding = Coding(state["levels"], self.expression and self.expression.contrasts())
+
     def _learn_levels(self, series: pd.Series, marked: Categories | None, sample: Sample) -> None:
         if marked is None and self.expression is None:
             columns.reject_numbers_as_text(series, self.name, sample.where)

@@ -51,6 +51,10 @@ class Parameter:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.start.tolist()})"
 
+    def arguments(self) -> dict[str, Any]:
+        """What makes this kind again."""
+        return {"start": self.start.reshape(self.shape)}
+
     def range(self) -> str:
         return f"strictly between {self.lower:g} and {self.upper:g}"
 
@@ -146,6 +150,10 @@ class Interval(Parameter):
             start = {math.inf: lower + 1, -math.inf: upper - 1}.get(middle, middle)
         super().__init__(start)
 
+    def arguments(self) -> dict[str, Any]:
+        limits = {"lower": self.lower, "upper": self.upper} if type(self) is Interval else {}
+        return {**super().arguments(), **limits}
+
     def _constrain(self, working: Array, fixed: Fixed) -> Array:
         if math.isinf(self.upper):
             return self.lower + jnp.exp(working)
@@ -184,6 +192,9 @@ class Correlation(Interval):
             self._below = np.tril_indices(self.size, -1)
             start = np.broadcast_to(start, (self.size, self.size))[self._below]
         super().__init__(-1.0, 1.0, start)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"size": self.size} if self.size else super().arguments()
 
     def range(self) -> str:
         return "positive definite" if self.size else super().range()

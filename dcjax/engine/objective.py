@@ -16,11 +16,14 @@ import numpy as np
 from jax import Array
 
 from dcjax.engine import run
-from dcjax.engine.blocks import WEIGHT, Blocks
+from dcjax.engine.blocks import WEIGHT, Blocks, Source
 from dcjax.engine.tracing import Bound
 
 # From working parameters and a block to a contribution for each of its units. Hashable.
 Contributions = Callable[[Array, dict[str, Array]], Array]
+
+
+_FACTORS = "(factors)"
 
 
 class Derivatives(NamedTuple):
@@ -84,6 +87,13 @@ def _outer_product(
     return weights @ values, weights @ jnp.abs(values), scores @ weights, moments
 
 
+def _gradients(contributions: Contributions, workings: Array, block: Any) -> Array:
+    def one(working: Array, weights: Array) -> Array:
+        return _gradient(contributions, working, {**block, WEIGHT: weights})[2]
+
+    return jax.vmap(one)(workings, block[WEIGHT] * block[_FACTORS])
+
+
 def as_tangents(basis: np.ndarray) -> np.ndarray:
     """The basis as rows, padded to a square so that restricted fits share compiled code."""
     tangents = np.zeros((len(basis), len(basis)))
@@ -110,6 +120,22 @@ class Objective:
             return weights if weights is None or part.units is None else weights[part.units]
 
         return Objective([p._replace(blocks=p.blocks.weighted(of(p))) for p in self.parts], weights)
+
+    def replicated(
+        self, factors: np.ndarray, codes: np.ndarray
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """Gradients of several reweightings at once, each at its own row of parameters.
+
+        In reweighting r, the weight of unit i is multiplied by `factors[r, codes[i]]`.
+        """
+
+        def with_factors(part: Part) -> Blocks:
+            mine = codes if part.units is None else codes[part.units]
+            source = Source((len(factors),), lambda units: [factors.take(mine[units], axis=1)])
+            return part.blocks.adding({_FACTORS: source})
+
+        parts = [(Bound(_gradients, part.contributions), with_factors(part)) for part in self.parts]
+        return lambda workings: run.total((workings,), *parts)[0]
 
     def thinned(self, factor: int) -> Objective:
         """A part of the sample, for sums only."""

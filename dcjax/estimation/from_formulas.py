@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,8 +47,12 @@ class FormulaRecipe:
     written: Formulas
     options: Options
 
-    def respecified(self, model: Likelihood, formula: Any) -> FormulaRecipe:
-        written = self.written if formula is None else replace(self.written, formula=formula)
+    def respecified(
+        self, model: Likelihood, formula: Any, names: Mapping[str, Any]
+    ) -> FormulaRecipe:
+        """Names that the fit's formulas used keep their values, and `names` supplies others."""
+        context = ChainMap(dict(self.written.context), dict(names))
+        written = replace(self.written, formula=formula or self.written.formula, context=context)
         return replace(self, model=model, written=written)
 
     def bind(self, table: Table) -> Problem:
@@ -69,7 +74,9 @@ class FormulaRecipe:
             *(n for y in outcomes for n in y.notes),
             *equations.notes,
         ]
-        problem.columns = tuple(dict.fromkeys([*equations.variables, *grouping]))
+        used = dict.fromkeys([*equations.variables, *grouping])
+        # In the order of the table, which is that of the terms that a dot stands for.
+        problem.columns = tuple(dict.fromkeys([*(n for n in table.names if n in used), *used]))
         return problem
 
 

@@ -44,7 +44,7 @@ class Start:
 
     @classmethod
     def read(cls, start: Any) -> Start:
-        leaves, structure = jax.tree_util.tree_flatten_with_path(_in_order(start), _is_leaf)
+        leaves, structure = jax.tree_util.tree_flatten_with_path(in_order(start), _is_leaf)
         slots = []
         for path, leaf in leaves:
             name = jax.tree_util.keystr(path, simple=True, separator=".") or "params"
@@ -77,12 +77,12 @@ def _is_leaf(node: Any) -> bool:
     return isinstance(node, list) and bool(node) and all(isinstance(x, numbers.Real) for x in node)
 
 
-def _in_order(tree: Any) -> Any:
+def in_order(tree: Any) -> Any:
     """JAX sorts the keys of a dict, but results should list parameters as they were written."""
     if type(tree) is dict:
-        return OrderedDict((key, _in_order(value)) for key, value in tree.items())
+        return OrderedDict((key, in_order(value)) for key, value in tree.items())
     return jax.tree.map(
-        lambda node: _in_order(node) if type(node) is dict else node,
+        lambda node: in_order(node) if type(node) is dict else node,
         tree,
         is_leaf=lambda node: type(node) is dict or _is_leaf(node),
     )
@@ -222,7 +222,7 @@ class FunctionRecipe:
     whole_sample: bool
     predict: Callable[..., Any] | None
 
-    def respecified(self, model: Any, formula: Any) -> FunctionRecipe:
+    def respecified(self, model: Any, formula: Any, names: Any) -> FunctionRecipe:
         raise SpecificationError("A fit by dc.mle has no model or formula to change.")
 
     def bind(self, table: Table) -> Problem:
@@ -318,11 +318,11 @@ def _bind(recipe: FunctionRecipe, table: Table) -> Problem:
         groups=groups,
         notes=list(sample.notes),
         columns=(*function.shapes, *([] if group is None else [group])),
-        predictors={} if predict is None else {"prediction": _predictor(predict, start, table)},
+        predictors={} if predict is None else {"prediction": predictor_of(predict, start, table)},
     )
 
 
-def _predictor(predict: Callable[..., Any], start: Start, table: Table) -> Predictor:
+def predictor_of(predict: Callable[..., Any], start: Start, table: Table) -> Predictor:
     function = _Function(predict, start, table, ())
     traced = function.traced(())
     authoring.require_shape(traced, (0, 1), function.name, "a number or a vector for one row")

@@ -33,6 +33,7 @@ class Options:
     start: Any = None
     fixed: Mapping[str, Any] | None = None
     clusters: tuple[Hashable, ...] = ()
+    seed: int | None = None
     rows: np.ndarray | None = None  # positions in the table to keep to
 
 

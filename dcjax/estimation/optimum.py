@@ -31,7 +31,6 @@ class Solver:
     max_iterations: int | None = None
     verbose: bool = False
     progress: bool | None = None
-    seed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,13 +41,23 @@ class Optimum:
     iterations: list[Iteration]
     # R with R R' the inverse observed information in the working parameters. None: not valid.
     root: np.ndarray | None
+    on_edge: np.ndarray
     # Working directions with no maximum, and the rest on the same scale, to tell what they affect.
     weak: tuple[np.ndarray, np.ndarray] | None = None
     diverges: bool = False
     # Values to report in place of the working ones: limits, edges, or NaN for arbitrary values.
     reported: dict[int, float] = field(default_factory=dict)
-    on_edge: np.ndarray | None = None
     notes: list[Note] = field(default_factory=list)
+
+    # For estimating equations that are not a gradient: see `score_basis`.
+    bread: np.ndarray | None = None
+
+    @property
+    def score_basis(self) -> np.ndarray:
+        """The error of the estimates is `root` times the sum of the scores along this basis."""
+        basis = self.root if self.bread is None else self.bread
+        assert basis is not None
+        return basis
 
     def undetermined(self, gradients: np.ndarray) -> np.ndarray:
         """Which quantities, given by their working gradients, the data do not determine."""
@@ -70,11 +79,7 @@ def estimate(problem: Problem, solver: Solver) -> Optimum:
     # Trial steps may overflow. The solver sees that in their results, and backs away.
     with Progress("Fitting", solver.progress) as progress, np.errstate(all="ignore"):
         log = Log(most, solver.verbose, progress)
-        return (
-            _without_hessian(problem, log)
-            if many
-            else _Search(problem, log, solver.seed).run(method)
-        )
+        return _without_hessian(problem, log) if many else _Search(problem, log).run(method)
 
 
 def _without_hessian(problem: Problem, log: Log) -> Optimum:
@@ -96,14 +101,20 @@ def _without_hessian(problem: Problem, log: Log) -> Optimum:
         "standard errors and identification is not checked."
     )
     return Optimum(
-        working, at.value, log.iterations[-1].decrement, log.iterations, None, notes=[note]
+        working,
+        at.value,
+        log.iterations[-1].decrement,
+        log.iterations,
+        None,
+        np.zeros(len(working), dtype=bool),
+        notes=[note],
     )
 
 
 class _Search:
-    def __init__(self, problem: Problem, log: Log, seed: int | None) -> None:
+    def __init__(self, problem: Problem, log: Log) -> None:
         self.problem, self.log = problem, log
-        self.random = np.random.default_rng(seed or 0)
+        self.random = np.random.default_rng(problem.seed or 0)
         self.sides = np.zeros(len(problem.fixed))  # of the parameters held at an edge
         weights = problem.objective.weights
         self.least_weight = 1.0 if weights is None else float(weights.min())
@@ -221,9 +232,9 @@ class _Search:
             model.decrement,
             self.log.iterations,
             root if valid else None,
+            self.sides != 0,
             weak,
             reported=reported,
-            on_edge=self.sides != 0,
             notes=notes,
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from dcjax.data.design import Design
+from dcjax.data.fingerprint import Fingerprint, Variable
 from dcjax.data.sample import Sample
 from dcjax.data.units import Groups
 from dcjax.data.weights import Weights
@@ -68,6 +70,7 @@ class Problem:
     outcomes: tuple[Encoded, ...] = ()
     cov: str = "observed"
     pseudo: bool = False  # whether the likelihood is not meant as the true distribution
+    maximises: bool = True  # False for estimating equations
     notes: list[Note] = field(default_factory=list)
     # For coefficients on a design: where they lie, and a root of the design's second moments.
     roots: list[tuple[slice, np.ndarray]] = field(default_factory=list)
@@ -77,7 +80,6 @@ class Problem:
     predictors: Mapping[str, Predictor] = field(default_factory=dict)
     values: Mapping[str, np.ndarray] = field(default_factory=dict)  # of the factors
     row_blocks: Blocks | None = None  # the designs row by row, if the objective has them so
-    sums_to_one: bool = False  # whether exp(loglik) has been found to be a probability
     form: Parameterised | None = None  # for a model with formulas
     columns: tuple[Hashable, ...] = ()  # that the likelihood reads
 
@@ -91,6 +93,44 @@ class Problem:
         return bool(self.outcomes) and all(outcome.levels for outcome in self.outcomes)
 
     @property
+    def fixed_values(self) -> np.ndarray:
+        return self.layout.select(self.recipe.options.fixed or {})[1]
+
+    @property
+    def seed(self) -> int | None:
+        return self.recipe.options.seed
+
+    @property
+    def sampled(self) -> bool:
+        return self.weights is not None and self.weights.kind == "sampling"
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint.of(self.sample, self.columns, self.outcomes, self.weights)
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        """What each variable of the predictions was like in the sample."""
+        designs = [d for predictor in self.predictors.values() for d in predictor.designs.values()]
+        names = {v for design in designs for f in design.factors.values() for v in f.variables}
+        whole = {name for each in self.predictors.values() for name in each.whole_numbers}
+        return {name: Variable.of(self.sample, name, name in whole) for name in names}
+
+    @cached_property
+    def observations(self) -> float:
+        """Independent units, counting the copies that frequency weights stand for."""
+        weights = self.objective.weights
+        return self.objective.units if weights is None or self.sampled else float(weights.sum())
+
+    def reweighted(self, weights: np.ndarray) -> Problem:
+        """The problem with other weights for its units, and without those that get none."""
+        kept = weights > 0
+        part = self.on_rows(kept if self.groups is None else kept[self.groups.codes])
+        rows = weights[kept] if part.groups is None else weights[kept][part.groups.codes]
+        objective = part.objective.reweighted(weights[kept])
+        return replace(part, objective=objective, weights=Weights(rows, "frequency", None))
+
+    @cached_property
     def nobs(self) -> int:
         if self.weights is not None and self.weights.kind == "frequency":
             return int(self.weights.values.sum())
@@ -110,12 +150,20 @@ class Problem:
             raise SpecificationError("This needs a model with formulas, fitted by dc.fit.")
         return self.form
 
-    def altered(self, model: Any = None, formula: Any = None, **options: Any) -> Problem:
+    def altered(
+        self,
+        model: Any = None,
+        formula: Any = None,
+        names: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Problem:
         """The problem with another model, formula or options, on exactly the same rows."""
         recipe, sample = self.recipe, self.sample
         recipe = replace(recipe, options=replace(recipe.options, rows=sample.rows, **options))
         if model is not None or formula is not None:
-            recipe = recipe.respecified(model or (self.form and self.form.model), formula)
+            recipe = recipe.respecified(
+                model or (self.form and self.form.model), formula, names or {}
+            )
         other = recipe.bind(sample.table)
         if other.sample.size < sample.size:
             raise DataError(
@@ -200,19 +248,32 @@ def working_start(
     return np.where(np.isfinite(working), working, 0.0)
 
 
+def translate(names: Sequence[str], layout: Layout) -> dict[int, int]:
+    """Where another model's parameters lie in this layout: its `age` may be `mean.age` here."""
+    ours, theirs = f"{layout.slots[0].argument}.", names[0].partition(".")[0] + "."
+    pairs: dict[int, int] = {}
+    for rename in (
+        str,
+        lambda name: ours + name,
+        lambda name: name.removeprefix(theirs),
+        lambda name: name.replace(theirs, ours, 1),
+    ):
+        taken = set(pairs.values())
+        for at, name in enumerate(names):
+            position = layout.positions.get(rename(name))
+            if position is not None and position not in taken:
+                pairs.setdefault(at, position)
+    return pairs
+
+
 def _matching(layout: Layout, params: dict[str, float]) -> dict[str, float]:
-    """The estimates of another fit under this model's names: `age` may be `mean.age` here."""
-    prefix = f"{layout.slots[0].argument}."
-    renamed = {name if name in layout.positions else prefix + name: v for name, v in params.items()}
-    for name, value in params.items():
-        if name.partition(".")[0] == next(iter(params)).partition(".")[0]:
-            renamed.setdefault(name.partition(".")[2], value)
-    shared = {name: value for name, value in renamed.items() if name in layout.positions}
-    if not shared:
+    """The estimates of another fit that can serve as starts, under this model's names."""
+    values, pairs = list(params.values()), translate(list(params), layout)
+    if not pairs:
         raise SpecificationError("The fit given as `start` shares no parameter with this model.")
     lower, upper = layout.each("lower"), layout.each("upper")
     return {
-        name: value
-        for name, value in shared.items()
-        if lower[layout.positions[name]] < value < upper[layout.positions[name]]
+        layout.names[to]: values[at]
+        for at, to in pairs.items()
+        if lower[to] < values[at] < upper[to]
     }

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dcjax.data import columns
 from dcjax.data.factors import Factor
-from dcjax.data.sample import Sample
+from dcjax.data.fingerprint import Variable, is_indicator
 from dcjax.errors import SpecificationError
 from dcjax.inference.scenario import Scenario
 
@@ -29,7 +28,10 @@ class Change:
 
 
 def changes_of(
-    scenario: Scenario, fitted: Sample, wanted: Any, discrete: bool | Collection[str]
+    scenario: Scenario,
+    fitted: Mapping[str, Variable],
+    wanted: Any,
+    discrete: bool | Collection[str],
 ) -> list[Change]:
     """The changes for the variables asked for, by default all but offsets, outcomes and `held`."""
     if wanted is None:
@@ -48,7 +50,7 @@ def changes_of(
     for name, values in wanted.items():
         scenario.require_variable(name)
         if values is None:
-            found = _natural_changes(scenario, fitted, name, discrete)
+            found = _natural_changes(scenario, fitted[name], name, discrete)
         elif isinstance(values, tuple | list) and len(values) == 2:
             found = [
                 replace(_between(f"{name}[{values[0]} -> {values[1]}]", name, *values), amount=None)
@@ -62,7 +64,7 @@ def changes_of(
 
 
 def _natural_changes(
-    scenario: Scenario, fitted: Sample, name: str, discrete: bool | Collection[str]
+    scenario: Scenario, fitted: Variable, name: str, discrete: bool | Collection[str]
 ) -> list[Change]:
     factors = [
         f for f in scenario.factors.values() if name in f.variables and f.name not in scenario.held
@@ -70,29 +72,24 @@ def _natural_changes(
     if not factors:
         raise SpecificationError(f"`{name}` enters only through terms that are held fixed.")
     coding = next((f.coding for f in factors if f.column == name and f.coding), None)
-    column = fitted.column(name)
     if coding is not None:
         return _by_level(name, coding.levels, coding.base)
-    if columns.is_truth_text(column) and all(factor.expression is None for factor in factors):
+    plain = all(factor.expression is None for factor in factors)
+    if fitted.kind == "truth" and plain:
         return [_between(name, name, 0, 1)]
-    if columns.is_categorical(column):
-        return _by_level(name, column.cat.categories.tolist(), 0)
-    if not columns.is_numeric(column):  # a date, which acts through terms made from it
+    if fitted.levels:
+        return _by_level(name, list(fitted.levels), 0)
+    if fitted.kind == "date":  # which acts through the terms made from it
         return [change for factor in factors for change in _steps(scenario, factor, name)]
-    asked = name in discrete if not isinstance(discrete, bool) else None
-    if asked or (discrete is True and _is_indicator(fitted.numbers(name))):
+    asked = not isinstance(discrete, bool) and name in discrete
+    forced = discrete is True or name in scenario.predictor.whole_numbers
+    if asked or (forced and fitted.kind == "indicator"):
         return [_between(name, name, 0, 1)]
-    if name in scenario.predictor.whole_numbers:
-        return _by_level(name, np.unique(fitted.numbers(name)).astype(int).tolist(), 0)
     # A step such as I(age > 40) has no slope, and its jump is reported under its own name.
     steps = [factor for factor in factors if scenario.derivative(factor, (name,)) is None]
     jumps = [change for factor in steps for change in _steps(scenario, factor, name)]
     slope = Change(name, (name,), lambda scenario: scenario.numbers(name))
     return [slope, *jumps] if len(steps) < len(factors) else jumps
-
-
-def _is_indicator(values: np.ndarray) -> bool:
-    return all(np.all((part == 0) | (part == 1)) for part in (values[:64], values))
 
 
 def _between(label: str, name: str, before: Any, after: Any) -> Change:
@@ -127,7 +124,7 @@ def _steps(scenario: Scenario, factor: Factor, name: str) -> list[Change]:
             for at, level in levels
             if at != base
         ]
-    if factor.fields is None and _is_indicator(scenario.observed[factor.name][0]):
+    if factor.fields is None and is_indicator(scenario.observed[factor.name][0]):
         return [jump(factor.name, np.zeros((1, 1)), np.ones((1, 1)))]
     raise SpecificationError(
         f"`{name}` has no slope in `{factor.name}`, which moves in steps. Ask for a change, as in "

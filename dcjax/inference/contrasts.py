@@ -24,6 +24,7 @@ from dcjax.engine.tracing import Bound
 from dcjax.inference.scenario import Scenario
 
 _EXTRA, _TIMES = "(extra)", "(times)"
+_DRAWS = (16, 8)  # in one pass: so many in turn, of so many at once, which stay in cache
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,13 @@ def _quantity(
 def _sums(quantity: Any, working: Array, block: Any, terms: Any) -> tuple[Array, ...]:
     sums, pullback = jax.vjp(lambda w: _values(quantity, w, block, terms) @ block[WEIGHT], working)
     return sums, jax.vmap(pullback)(jnp.eye(len(sums)))[0], block[WEIGHT].sum()
+
+
+def _sums_at_draws(quantity: Any, draws: Array, block: Any, terms: Any) -> tuple[Array, Array]:
+    def sums(working: Array) -> Array:
+        return _values(quantity, working, block, terms) @ block[WEIGHT]
+
+    return jax.lax.map(jax.vmap(sums), draws), block[WEIGHT].sum()
 
 
 def _values(quantity: Any, working: Array, block: Any, terms: Any) -> Array:
@@ -191,6 +199,17 @@ class Batch:
         kernel, terms, blocks = self._ready(_sums)
         sums, gradients, weights = run.total((terms, working), (kernel, blocks))
         return sums / weights[0], gradients / weights[0]
+
+    def averages_at(self, draws: np.ndarray, advance: Callable[[], None]) -> np.ndarray:
+        """Weighted means at each row of parameters, on the last axis."""
+        kernel, terms, blocks = self._ready(_sums_at_draws)
+        size, means = _DRAWS[0] * _DRAWS[1], []
+        for start in range(0, len(draws), size):
+            some = draws.take(range(start, start + size), axis=0, mode="clip").reshape(*_DRAWS, -1)
+            sums, weights = run.total((terms, some), (kernel, blocks))
+            means.append(sums.reshape(len(sums), size, -1).mT / weights[0])
+            advance()
+        return np.concatenate(means, axis=-1)[..., : len(draws)]
 
     def by_row(self, working: np.ndarray) -> np.ndarray:
         kernel, terms, blocks = self._ready(_values)

@@ -13,9 +13,10 @@ import pandas as pd
 from dcjax.diagnosis.directions import loads_on
 from dcjax.errors import DataError, SpecificationError, quoted, require_choice, suggestion
 from dcjax.inference.changes import Change, changes_of
-from dcjax.inference.contrasts import Contrast, batches
-from dcjax.inference.estimated import Estimated, Quantities, named
+from dcjax.inference.contrasts import Batch, Contrast, batches
+from dcjax.inference.estimated import Estimated
 from dcjax.inference.predictions import aligned, by_row, require_probabilities, with_intervals
+from dcjax.inference.quantities import Target, named
 from dcjax.inference.scenario import Scenario, choose_predictor
 from dcjax.solvers.progress import Progress
 
@@ -93,7 +94,7 @@ def partial_effects(
 
     return [
         effect(change)
-        for change in changes_of(observed, estimated.problem.sample, variables, discrete)
+        for change in changes_of(observed, estimated.problem.variables, variables, discrete)
     ]
 
 
@@ -110,7 +111,8 @@ def interaction_effects(
         )
 
     sides = [
-        changes_of(observed, estimated.problem.sample, side, discrete) for side in (first, second)
+        changes_of(observed, estimated.problem.variables, side, discrete)
+        for side in (first, second)
     ]
     return list(itertools.starmap(effect, itertools.product(*sides)))
 
@@ -148,7 +150,18 @@ def _scenarios(observed: Scenario, where: Where) -> Iterator[tuple[dict[Hashable
         scenario = replace(scenario, at_means=where.at_means)
         for values in itertools.product(*grids.values()):
             point: dict[Any, Any] = dict(zip(grids, values, strict=True))
-            yield {**group, **point}, scenario.setting({**chosen, **point})
+            labels = {name: label_of(value, grids[name]) for name, value in point.items()}
+            yield {**group, **labels}, scenario.setting({**chosen, **point})
+
+
+def label_of(value: Any, among: Sequence[Any] = ()) -> Any:
+    """A value in `at`, or for a function its name."""
+    if not callable(value):
+        return value
+    name = getattr(value, "__name__", "<lambda>")
+    if name != "<lambda>" and sum(getattr(each, "__name__", "") == name for each in among) < 2:
+        return name
+    return f"change {list(among).index(value) + 1}" if among else "changed"
 
 
 def _groups(
@@ -205,35 +218,60 @@ def _estimable(
 
 
 def averaged(
-    estimated: Estimated, observed: Scenario, where: Where, effects: Sequence[Effect]
-) -> Quantities:
+    estimated: Estimated,
+    observed: Scenario,
+    where: Where,
+    effects: Sequence[Effect],
+    total: bool = False,
+) -> Target:
+    """Effects averaged, or summed, over the rows of each scenario."""
     effects, withheld, gaps = _estimable(estimated, effects)
-    working, width = estimated.optimum.working, len(observed.predictor.labels or [0])
-    rows, values, gradients = [], [], []
-    with Progress("Effects", None) as progress:
-        for point, scenario in _scenarios(observed, where):
-            value, gradient = (
-                np.empty((len(effects), width)),
-                np.empty((len(effects), width, len(working))),
-            )
-            for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
-                value[batch.positions], gradient[batch.positions] = batch.averages(working)
+    problem, width = estimated.problem, len(observed.predictor.labels or [0])
 
-                progress.advance(steps=len(batch.positions))
-            value[withheld] = gradient[withheld] = np.nan
-            rows.append(_labels(observed, effects, point))
-            values.append(value.ravel())
-            gradients.append(gradient.reshape(-1, len(working)))
-    # By effect first, so that each one's values over groups and chosen points lie together.
-    ordered = [row for same in zip(*rows, strict=True) for row in same]
-    stacked = np.stack(gradients, axis=1).reshape(-1, len(working))
-    estimates, root = estimated.spread(np.stack(values, axis=1).ravel(), stacked)
-    if gaps:
-        unknown = loads_on(stacked, *estimated.problem.aliases(gaps))
-        estimates[unknown] = root[unknown] = np.nan
-    note = "Blank lines need a coefficient that is infinite, omitted or not identified."
-    return Quantities(
-        _index(ordered), estimates, root, notes=[note] * bool(np.isnan(estimates).any())
+    def collect(evaluate: Callable[[Batch, Callable[[], None]], np.ndarray]) -> np.ndarray:
+        """A row for each line of the table: by effect first, so that its lines lie together."""
+        tables = []
+        with Progress("Effects", None) as progress:
+            for _, scenario in _scenarios(observed, where):
+                found = {}
+                for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
+                    found.update(
+                        zip(batch.positions, evaluate(batch, progress.advance), strict=True)
+                    )
+                    progress.advance()
+                table = np.array([found[at] for at in range(len(effects))])
+                table[withheld] = np.nan
+                tables.append(table * scenario.total_weight if total else table)
+        return np.stack(tables, axis=2).reshape(len(effects) * width * len(tables), -1)
+
+    def at(working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def both(batch: Batch, _: Any) -> np.ndarray:
+            means, gradients = batch.averages(working)
+            return np.concatenate([means[..., None], gradients], axis=-1)
+
+        table = collect(both)
+        if gaps:
+            table[loads_on(table[:, 1:], *problem.aliases(gaps))] = np.nan
+        return table[:, 0], table[:, 1:]
+
+    def deviations(working: np.ndarray) -> np.ndarray:
+        def of(batch: Batch, _: Any) -> np.ndarray:
+            scenario, values = batch.base, batch.by_row(working)
+            values = values - np.average(values, axis=-1, weights=scenario.weights, keepdims=True)
+            spread = np.zeros((*values.shape[:-1], problem.sample.size))
+            rows = np.searchsorted(problem.sample.positions, scenario.sample.positions)
+            spread[..., rows] = values / scenario.total_weight
+            return spread
+
+        return collect(of)
+
+    rows = [_labels(observed, effects, point) for point, _ in _scenarios(observed, where)]
+    own_rows = where.data is None and not where.at_means and problem.groups is None
+    return Target(
+        _index([row for same in zip(*rows, strict=True) for row in same]),
+        at,
+        lambda draws: collect(lambda batch, advance: batch.averages_at(draws, advance)),
+        deviations=deviations if own_rows else None,
     )
 
 
@@ -260,5 +298,5 @@ def per_row(
     values, errors = results.reshape(2, -1, size)
     labels = _index(_labels(observed, effects, {}))
     if level is None:
-        return aligned(scenario, values, labels)
+        return aligned(scenario.sample, values, labels)
     return with_intervals(scenario, values, errors, labels, level, (-np.inf, np.inf))

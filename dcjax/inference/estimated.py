@@ -1,50 +1,26 @@
-"""A problem with its optimum and a covariance, and the delta method on them."""
+"""A problem with its optimum and a covariance, and how that uncertainty reaches any target."""
 
 from __future__ import annotations
 
-import functools
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import pandas as pd
-from jax import Array
 
 from dcjax.definition.layout import Layout
-from dcjax.diagnosis import authoring
-from dcjax.engine import run
-from dcjax.engine.tracing import Bound, Traced, spec
-from dcjax.errors import Note
+from dcjax.engine.tracing import Bound
+from dcjax.errors import Note, SpecificationError
 from dcjax.estimation.optimum import Optimum
 from dcjax.estimation.problem import Problem
+from dcjax.inference import sandwich
+from dcjax.inference.bootstrap import Resampler
+from dcjax.inference.cov_kinds import Bootstrap, Cluster, analytic
 from dcjax.inference.covariance import Covariance
+from dcjax.inference.quantities import Quantities, Target, named
 
-
-@dataclass(frozen=True)
-class Quantities:
-    """Estimates of any kind. `root @ root.T` is their covariance, NaN where none is valid."""
-
-    index: pd.Index
-    values: np.ndarray
-    root: np.ndarray
-    lower: Any = -math.inf
-    upper: Any = math.inf
-    notes: list[str] = field(default_factory=list)
-
-
-@functools.lru_cache(maxsize=32)
-def _index_of(names: tuple[str, ...]) -> pd.Index:
-    return pd.Index(names)
-
-
-def named(names: Iterable[str]) -> pd.Index:
-    """An index of names. Building one afresh takes a twentieth of the time of a small fit."""
-    return _index_of(tuple(names)).view()
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -52,95 +28,147 @@ class Estimated:
     problem: Problem
     optimum: Optimum
     covariance: Covariance
+    # Facts that need the data and do not depend on the covariance. A saved fit keeps them.
+    memo: dict[str, Any] = field(default_factory=dict)
+
+    def remembered(self, name: str, compute: Callable[[Estimated], Result]) -> Result:
+        if name not in self.memo:
+            self.memo[name] = compute(self)
+        return self.memo[name]
 
     @property
     def notes(self) -> list[Note]:
         return [*self.problem.notes, *self.optimum.notes, *self.covariance.notes]
 
-    def spread(self, values: np.ndarray, gradients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The delta method: values and a covariance root, NaN for what is not determined."""
-        root, edge = self.covariance.root, self.optimum.on_edge
+    @property
+    def size(self) -> int:
+        """The number of parameters that were estimated."""
+        free = int(self.problem.layout.free(self.problem.held).sum())
+        weak = self.optimum.weak
+        return free if weak is None or self.optimum.diverges else free - weak[0].shape[1]
+
+    @property
+    def clustering(self) -> Cluster | None:
+        kind = analytic(self.covariance.kind)
+        return kind if isinstance(kind, Cluster) else None
+
+    @property
+    def misspecified(self) -> str | None:
+        """Why the likelihood is not taken at its word, if it is not."""
+        if not self.problem.maximises:
+            return "an estimator that is not a likelihood"
+        if self.problem.sampled:
+            return "sampling weights"
+        if self.problem.pseudo:
+            return "a pseudo-likelihood"
+        return "robust or clustered errors" if self.covariance.robust else None
+
+    def require_likelihood(self, what: str, instead: str) -> None:
+        if reason := self.misspecified:
+            raise SpecificationError(f"{what} is not valid with {reason}. {instead}")
+
+    def require_regular(self, what: str) -> np.ndarray:
+        """A root of the inverse information, for what needs an interior and unique maximum."""
+        if self.optimum.root is None or self.optimum.weak is not None:
+            raise SpecificationError(
+                f"{what} needs every parameter to be finite and identified. See the fit's notes."
+            )
+        return self.optimum.root
+
+    def estimate(self, target: Target, unconditional: bool = False) -> Quantities:
+        """By the delta method or over the draws, with NaN for what is not determined."""
+        values, gradients = target.at(self.optimum.working)
         gradients = np.where(self.problem.held, 0, gradients)
-        if root is None:
-            return values, np.full((len(values), 1), np.nan)
-        root = np.column_stack([gradients @ root, np.zeros(len(values))])
-        if edge is not None and edge.any():
-            # What depends only on parameters at an edge would otherwise seem to be known exactly.
-            root[gradients[:, edge].any(axis=1) & ~gradients[:, ~edge].any(axis=1)] = np.nan
-        undetermined = self.optimum.undetermined(gradients)
-        root[undetermined] = np.nan
-        return np.where(undetermined, np.nan, values), root
+        undetermined = self.optimum.undetermined(gradients) | np.isnan(values)
+        found = Quantities(
+            target,
+            np.where(undetermined, np.nan, values),
+            np.full((len(values), 1), np.nan),
+            gradients,
+            unconditional=unconditional,
+        )
+        if self.covariance.root is None:
+            return found
+        extra = self._deviations(target) if unconditional else None
+        if self.covariance.draws is not None:
+            found = self._resampled(found, extra)
+        elif extra is not None and self.covariance.robust:
+            found = replace(found, root=self._root_of_sum(self.influence(gradients) + extra))
+        else:
+            parts = [gradients @ self.covariance.root, np.zeros(len(values))]
+            parts += [] if extra is None else [self._root_of_sum(extra)]
+            found = replace(found, root=np.column_stack(parts))
+        edge = self.optimum.on_edge
+        # What depends only on parameters at an edge would otherwise seem to be known exactly.
+        found.root[gradients[:, edge].any(axis=1) & ~gradients[:, ~edge].any(axis=1)] = np.nan
+        found.root[undetermined] = np.nan
+        return found
+
+    def _deviations(self, target: Target) -> np.ndarray:
+        if target.deviations is None:
+            raise SpecificationError(
+                "`unconditional` is for averages over the fit's own rows, so it cannot go with "
+                "`data`, with the means, or with observations of several rows."
+            )
+        return np.nan_to_num(target.deviations(self.optimum.working))
+
+    def _root_of_sum(self, terms: np.ndarray) -> np.ndarray:
+        terms = np.nan_to_num(terms)
+        scale = np.linalg.norm(terms, axis=1, keepdims=True)
+        scaled = sandwich.in_memory(terms / np.where(scale > 0, scale, 1))
+        return scale * sandwich.square_root(sandwich.meat(self.problem, self.clustering, scaled))[0]
+
+    def _resampled(self, found: Quantities, extra: np.ndarray | None) -> Quantities:
+        kind, draws = self.covariance.kind, self.covariance.draws
+        assert draws is not None and not isinstance(kind, str | Cluster)
+        kept = ~np.isnan(draws[:, 0])
+        values = found.target.at_many(draws[kept])
+        if extra is not None and isinstance(kind, Bootstrap):
+            resampler = Resampler(self.problem, kind)
+            sums = sandwich.cluster_sums(self.problem, sandwich.in_memory(extra), resampler.codes)
+            values += np.array([sums @ factor for factor in resampler.multipliers()])[kept].T
+        elif extra is not None:
+            root = self._root_of_sum(extra)
+            random = np.random.default_rng([kind.seed or 0, 1])
+            values += root @ random.normal(size=(root.shape[1], len(draws)))
+        with np.errstate(invalid="ignore"):
+            centred = values - values[:, :1]  # so that a constant has an error of exactly 0
+            centred -= centred.mean(axis=1, keepdims=True)
+        undefined = ~np.isfinite(centred).all(axis=1) & ~np.isnan(found.values)
+        notes = ["Errors are blank for what is not defined at every draw."] * bool(undefined.any())
+        return replace(found, root=centred / np.sqrt(kept.sum() - 1), draws=values, notes=notes)
+
+    def influence(self, gradients: np.ndarray) -> np.ndarray:
+        """Each unit's share, per unit of weight, in the error of what has these gradients."""
+        optimum = self.optimum
+        if optimum.root is None:
+            raise SpecificationError("Influence needs standard errors, and this fit has none.")
+        loadings = gradients @ optimum.root
+        scores = sandwich.scores_along(self.problem, optimum.working, optimum.score_basis)
+        return sandwich.collected(self.problem, lambda: ((at, loadings @ s) for at, s in scores()))
 
     def parameters(self) -> Quantities:
-        problem, optimum = self.problem, self.optimum
-        values = problem.natural(optimum.working)
-        if self.covariance.root is None:
-            root = np.full((len(values), 1), np.nan)
-        else:
-            root = self.spread(values, problem.jacobian(optimum.working))[1]
-        if optimum.on_edge is not None:
-            root[optimum.on_edge] = np.nan
-        for at, value in optimum.reported.items():
-            values[at] = value
-        shown, layout = ~problem.omitted, problem.layout
-        index = named(itertools.compress(layout.names, shown))
-        return Quantities(
-            index,
-            values[shown],
-            root[shown],
-            layout.each("lower")[shown],
-            layout.each("upper")[shown],
+        problem, layout = self.problem, self.problem.layout
+        shown = np.flatnonzero(~problem.omitted)
+
+        def at(working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return problem.natural(working)[shown], problem.jacobian(working)[shown]
+
+        def at_many(draws: np.ndarray) -> np.ndarray:
+            constrain = Target.of(index, Bound(Layout.constrain, layout))
+            return (constrain.at_many(draws) if layout.constrained else draws.T)[shown]
+
+        index = named(itertools.compress(layout.names, ~problem.omitted))
+        target = Target(
+            index, at, at_many, layout.each("lower")[shown], layout.each("upper")[shown]
         )
-
-    def function_of_parameters(self, function: Callable[..., Any]) -> Quantities:
-        names, frozen = freeze_function(function, self.problem.layout)
-        values, gradients = run.call(Bound(_value_and_jacobian, frozen), self.optimum.working)
-        return Quantities(named(names), *self.spread(values, gradients))
-
-
-class _Parameters(Mapping[str, Any]):
-    """Parameters by their reported names, and arrays of them by the name of their argument."""
-
-    def __init__(self, layout: Layout, working: Array) -> None:
-        self._layout = layout
-        self._flat, self._arguments = layout.constrain(working), layout.unpack(working)
-
-    def __getitem__(self, name: str) -> Array:
-        if name in self._arguments and name not in self._layout.positions:
-            return self._arguments[name]
-        return self._flat[self._layout.position(name)]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._layout.positions or name in self._arguments
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._layout.names)
-
-    def __len__(self) -> int:
-        return len(self._layout.names)
-
-
-def freeze_function(function: Callable[..., Any], layout: Layout) -> tuple[list[str], Traced]:
-    """A user's function of named parameters as a vector function of working ones, with names."""
-    names: list[str] = []
-    own_name = getattr(function, "__name__", "value").replace("<lambda>", "value")
-
-    def flat(working: Array) -> Array:
-        result = function(_Parameters(layout, working))
-        named = result if isinstance(result, Mapping) else {own_name: result}
-        arrays = {str(name): jnp.asarray(value, dtype=float) for name, value in named.items()}
-        names[:] = [
-            f"{name}[{','.join(map(str, at))}]" if at else name
-            for name, array in arrays.items()
-            for at in np.ndindex(array.shape)
-        ]
-        return jnp.concatenate([array.ravel() for array in arrays.values()])
-
-    traced = authoring.trace(
-        flat, (spec((len(layout.names),)),), getattr(function, "__name__", "function")
-    )
-    return names, traced
-
-
-def _value_and_jacobian(function: Traced, working: Array) -> tuple[Array, Array]:
-    return function(working), jax.jacfwd(function)(working)
+        if self.covariance.root is None:
+            # There may be too many parameters for a square Jacobian.
+            values = problem.natural(self.optimum.working)[shown]
+            found = Quantities(target, values, np.full((len(shown), 1), np.nan), np.zeros((0, 0)))
+        else:
+            found = self.estimate(target)
+        found.root[self.optimum.on_edge[shown]] = np.nan
+        for position, value in self.optimum.reported.items():
+            found.values[np.searchsorted(shown, position)] = value
+        return replace(found, notes=[note.text for note in self.notes])

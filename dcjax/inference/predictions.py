@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dcjax.data.sample import Sample
 from dcjax.diagnosis.directions import LOADING
 from dcjax.engine import run
 from dcjax.engine.objective import each_unit
@@ -23,20 +24,20 @@ from dcjax.inference.scenario import Scenario, choose_predictor
 def require_probabilities(estimated: Estimated, scenario: Scenario) -> None:
     """exp(loglik) is a probability only if it sums to one over the outcomes."""
     problem, total = estimated.problem, scenario.predictor.total
-    if total is None or problem.row_blocks is None or problem.sums_to_one:
+    if total is None or not scenario.sample.size or estimated.memo.get("sums to one"):
         return
-    blocks = problem.row_blocks.first()
+    blocks = scenario.blocks.first()
     (totals,) = run.gathered(Bound(each_unit, total), (estimated.optimum.working,), blocks)
     errors = np.nan_to_num(np.abs(totals[0] - 1), nan=np.inf)
     if errors.max() > 1e-7:
         worst = int(errors.argmax())
         raise DefinitionError(
             f"exp(`{problem.title}`) sums to {totals[0, worst]:.8g} over the outcomes on "
-            f"{problem.describe(np.arange(problem.sample.size) == worst)}, so it is not a "
+            f"{scenario.sample.where(np.arange(scenario.sample.size) == worst)}, so it is not a "
             "probability. Correct the likelihood, or declare a prediction with "
             f'@{problem.title}.prediction("name").'
         )
-    problem.sums_to_one = True
+    estimated.memo["sums to one"] = True
 
 
 def by_row(
@@ -47,7 +48,7 @@ def by_row(
     Both are NaN where they depend on one of the `omitted` columns.
     """
     optimum, root = estimated.optimum, estimated.covariance.root
-    if errors and root is not None:
+    if errors and root is not None:  # with draws too: each row at each draw would be too many
         values, spread = batch.spread_by_row(optimum.working, root)
     else:
         values = batch.by_row(optimum.working)
@@ -66,14 +67,25 @@ def by_row(
     return values, spread
 
 
+def fitted(estimated: Estimated, name: str | None = None) -> np.ndarray:
+    """A prediction on every row of the fit: (labels, rows)."""
+    problem = estimated.problem
+    scenario = Scenario.of(problem, choose_predictor(problem, name))
+    require_probabilities(estimated, scenario)
+    values = Batch(scenario, Contrast(((1.0, scenario),)), 0).by_row(estimated.optimum.working)[0]
+    everywhere = np.full((len(values), problem.sample.size), np.nan)
+    everywhere[:, np.searchsorted(problem.sample.positions, scenario.sample.positions)] = values
+    return everywhere
+
+
 def aligned(
-    scenario: Scenario, values: np.ndarray, labels: Sequence[Hashable] | pd.Index
+    sample: Sample, values: np.ndarray, labels: Sequence[Hashable] | pd.Index
 ) -> pd.DataFrame:
     """A frame with the user's index, NaN on the rows that were left out."""
-    table = scenario.sample.table
-    if scenario.sample.size < len(table):
+    table = sample.table
+    if sample.size < len(table):
         everywhere = np.full((len(values), len(table)), np.nan)
-        everywhere[:, scenario.sample.positions] = values
+        everywhere[:, sample.positions] = values
         values = everywhere
     return pd.DataFrame(values.T, index=table.index, columns=labels)
 
@@ -89,13 +101,13 @@ def with_intervals(
     statistics = ["estimate", "std_error", "conf_low", "conf_high"]
     table = np.concatenate([values, errors, *interval(values, errors, *bounds, level)])
     if labels is None:
-        return aligned(scenario, table, statistics)
+        return aligned(scenario.sample, table, statistics)
     nested = [
         (statistic, *(label if labels.nlevels > 1 else [label]))
         for statistic in statistics
         for label in labels
     ]
-    return aligned(scenario, table, pd.MultiIndex.from_tuples(nested))
+    return aligned(scenario.sample, table, pd.MultiIndex.from_tuples(nested))
 
 
 def predict(
@@ -122,5 +134,5 @@ def predict(
         return with_intervals(
             scenario, values, errors, labels, level, (predictor.lower, predictor.upper)
         )
-    frame = aligned(scenario, values, [predictor.name] if labels is None else labels)
+    frame = aligned(scenario.sample, values, [predictor.name] if labels is None else labels)
     return frame[predictor.name] if labels is None else frame

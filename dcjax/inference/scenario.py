@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dcjax.data import columns
 from dcjax.data.factors import Factor
@@ -96,7 +97,21 @@ class Scenario:
             )
 
     def setting(self, values: Mapping[str, Any]) -> Scenario:
+        """With variables set to values, or to functions of their values in the data."""
+        values = {k: self._computed(k, v) if callable(v) else v for k, v in values.items()}
         return replace(self, settings={**self.settings, **values})
+
+    def _computed(self, name: str, function: Callable[[pd.Series], Any]) -> Any:
+        column = self.sample.column(name)
+        given = self.sample.numbers(name) if columns.is_numeric(column) else column.astype(object)
+        values = np.asarray(function(pd.Series(np.array(given))))
+        if values.shape != (self.sample.size,):
+            raise SpecificationError(f"The function for `{name}` must give a value for each row.")
+        return self._mean(values)[0] if self.at_means and values.dtype.kind in "iuf" else values
+
+    @property
+    def total_weight(self) -> float:
+        return self.sample.size if self.weights is None else float(self.weights.sum())
 
     def forcing(self, factor: str, value: np.ndarray) -> Scenario:
         return replace(self, forced={**self.forced, factor: value})
@@ -132,13 +147,24 @@ class Scenario:
         given = self._given(factor)
         if not given:
             return self.sample
-        rows = 1 if len(given) == len(factor.variables) else self.sample.size
+        shared = len(given) == len(factor.variables) and not any(map(np.ndim, given.values()))
+        rows = 1 if shared else self.sample.size
         data = {
             name: self.sample.column(name).reset_index(drop=True)
             for name in factor.variables
             if name not in given
         }
-        return Sample(Table({**data, **{name: [value] * rows for name, value in given.items()}}))
+        return Sample(
+            Table(
+                {
+                    **data,
+                    **{
+                        name: value if np.ndim(value) else [value] * rows
+                        for name, value in given.items()
+                    },
+                }
+            )
+        )
 
     def value(self, factor: Factor) -> np.ndarray:
         if factor.name in self.forced:
@@ -189,7 +215,7 @@ class Scenario:
     def share(self, name: str, level: Any) -> np.ndarray:
         """Whether a variable is at a level in this scenario or, at the means, how often."""
         if name in self.settings:
-            return np.array([float(self.settings[name] == level)])
+            return np.atleast_1d(self.settings[name] == level).astype(float)
         values = (self.sample.column(name) == level).to_numpy(dtype=float)
         return self._mean(values) if self.at_means and name not in self.held else values
 
@@ -201,7 +227,7 @@ class Scenario:
     def blocks(self) -> Blocks:
         """The prediction's inputs, with their weights."""
         designs = self.predictor.designs
-        if self.observed_blocks and not (self.settings or self.forced or self.at_means):
+        if self.observed_blocks is not None and not (self.settings or self.forced or self.at_means):
             return self.observed_blocks.only([*designs, WEIGHT])
         single = self.at_means and all(values.shape[-1] == 1 for values in self.values.values())
         rows, weights = (1, None) if single else (self.sample.size, self.weights)
@@ -209,6 +235,7 @@ class Scenario:
 
 
 def _number(name: str, value: Any) -> np.ndarray:
-    if not isinstance(value, int | float | np.number | np.bool_) or not np.isfinite(value):
-        raise DataError(f"`{name}` is numeric, so it cannot be set to {value!r}.")
-    return np.full((1, 1), value, dtype=float)
+    values = np.asarray(value)
+    if values.dtype.kind not in "iufb" or not np.isfinite(values).all():
+        raise DataError(f"`{name}` is numeric, so it cannot be set to {str(value)[:40]!r}.")
+    return values.astype(float).reshape(1, -1)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from dcjax.errors import counted, listing
+from dcjax.errors import SpecificationError, counted, listing
 from dcjax.estimation.problem import Problem
-from dcjax.inference.effects import Effect, Where
+from dcjax.inference import measures
+from dcjax.inference.effects import Effect, Where, label_of
 from dcjax.inference.estimated import Estimated
+from dcjax.inference.quantities import Quantities
 from dcjax.inference.scenario import Scenario
 
 Facts = list[tuple[str, str]]
@@ -22,8 +25,8 @@ def title(problem: Problem) -> str:
     return f"{name}: {outcomes}" if outcomes else name
 
 
-def of_fit(estimated: Estimated) -> Facts:
-    problem, optimum = estimated.problem, estimated.optimum
+def _of_sample(estimated: Estimated) -> Facts:
+    problem = estimated.problem
     sample, weights = problem.sample, problem.weights
     facts = [("Rows", f"{sample.size:,} used, {len(sample.table) - sample.size:,} dropped")]
     if problem.groups is not None:
@@ -38,12 +41,29 @@ def of_fit(estimated: Estimated) -> Facts:
         source = "population shares" if weights.column is None else weights.column
         total = f", standing for {problem.nobs:,} rows" if weights.kind == "frequency" else ""
         facts.append(("Weights", f"{weights.kind}, from {source}{total}"))
-    pseudo = problem.pseudo or (weights is not None and weights.kind == "sampling")
+    return facts
+
+
+def _of_slopes(estimated: Estimated) -> Facts:
+    facts = []
+    with contextlib.suppress(SpecificationError):
+        test = measures.overall_test(estimated)
+        name = "Wald" if test.name.startswith("Wald") else "LR"
+        facts.append((f"{name} chi2({test.df})", f"{test.statistic:.2f}, p = {test.p_value:.4f}"))
+    if facts and measures.has_pseudo_r2(estimated) and (null := measures.null_model(estimated)):
+        facts.append(("Pseudo R2", f"{1 - estimated.optimum.loglik / null.loglik:.4f}"))
+    return facts
+
+
+def of_fit(estimated: Estimated) -> Facts:
+    problem, optimum = estimated.problem, estimated.optimum
+    pseudo = problem.pseudo or problem.sampled
     steps = Counter(iteration.method for iteration in optimum.iterations)
     taken = listing([counted(count, f"{method} iteration") for method, count in steps.items()])
     return [
-        *facts,
+        *estimated.remembered("sample", _of_sample),
         ("Log pseudo-likelihood" if pseudo else "Log-likelihood", f"{optimum.loglik:.10g}"),
+        *_of_slopes(estimated),
         ("Covariance", _covariance(estimated)),
         ("Converged", f"g'H^-1 g = {optimum.decrement:.1e} after {taken}"),
     ]
@@ -58,26 +78,47 @@ def remarks(estimated: Estimated) -> dict[str, str]:
     """For each parameter that has no standard error, the reason."""
     problem, optimum = estimated.problem, estimated.optimum
     reasons = dict.fromkeys(optimum.reported, "separation" if optimum.diverges else "unidentified")
-    if optimum.on_edge is not None:
-        reasons.update(dict.fromkeys(np.flatnonzero(optimum.on_edge), "boundary"))
+    reasons.update(dict.fromkeys(np.flatnonzero(optimum.on_edge), "boundary"))
     reasons.update(dict.fromkeys(np.flatnonzero(problem.fixed), "fixed"))
     return {problem.layout.names[at]: reason for at, reason in reasons.items()}
 
 
-def of_errors(estimated: Estimated) -> Facts:
-    return [("Errors", f"delta method, {_covariance(estimated)}")]
+def of_errors(estimated: Estimated, found: Quantities, method: str | None) -> Facts:
+    route = "delta method, " if estimated.covariance.draws is None else ""
+    regressors = "; regressors random" if found.unconditional else ""
+    return [("Errors", route + _covariance(estimated) + regressors), *of_intervals(found, method)]
 
 
-def of_effects(
-    estimated: Estimated, observed: Scenario, where: Where, effects: Sequence[Effect]
-) -> Facts:
+def of_intervals(found: Quantities, method: str | None) -> Facts:
+    method = method or ("normal" if found.draws is None else "percentile")
+    return [] if method == "normal" else [("Intervals", method)]
+
+
+def of_column(
+    estimated: Estimated, title: str | None, wanted: Sequence[str], digits: int
+) -> dict[str, str]:
+    """The foot of a column in a table. `title` is that of estimates other than the fit's own."""
+    problem = estimated.problem
+    lines = {"Model": problem.title, "Observations": f"{problem.nobs:,}"}
+    if title is not None:
+        lines["Estimates"] = title
+    elif problem.maximises:
+        lines["Log-likelihood"] = f"{estimated.optimum.loglik:.2f}"
+    found = measures.fit_measures(estimated) if wanted and title is None else {}
+    lines.update({name: f"{found[name]:.{digits}f}" for name in wanted if name in found})
+    return {**lines, "Covariance": _covariance(estimated).partition(" (")[0]}
+
+
+def of_effects(observed: Scenario, where: Where, effects: Sequence[Effect]) -> Facts:
     weighted = "" if observed.weights is None else ", weighted"
     facts = [("Rows", f"{observed.sample.size:,}{weighted}")]
     if isinstance(where.at, Mapping):
-        single = [f"{name} = {value}" for name, value in where.at.items() if not np.ndim(value)]
+        single = [
+            f"{name} = {label_of(value)}" for name, value in where.at.items() if not np.ndim(value)
+        ]
         facts += [("At", listing(single))] if single else []
     if observed.held:
         facts.append(("Held", listing(sorted(observed.held))))
     if differences := [effect.name for effect in effects if effect.difference]:
         facts.append(("Discrete change", listing(differences, 6)))
-    return [*facts, *of_errors(estimated)]
+    return facts

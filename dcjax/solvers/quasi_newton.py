@@ -40,10 +40,48 @@ def refine(evaluate: Evaluate, x: np.ndarray, hessian: np.ndarray, log: Log) -> 
         change = at.gradient - trial.gradient
         if not trial.finite or trial.value < at.value - 1e-12 * at.magnitude or step @ change <= 0:
             break
-        shear = np.eye(len(x)) - np.outer(step, change) / (step @ change)
-        inverse = shear @ inverse @ shear.T + np.outer(step, step) / (step @ change)
+        inverse = _updated(inverse, step, change)
         x, at, previous = x + step, trial, decrement
     return x
+
+
+def _updated(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """The BFGS update of minus an inverse Hessian, or of a stack of them."""
+    step, change = step[..., None], change[..., None]
+    curvature, image = step.mT @ change, inverse @ change
+    cross = step * image.mT
+    return (
+        inverse
+        + ((1 + change.mT @ image / curvature) * step * step.mT - cross - cross.mT) / curvature
+    )
+
+
+def refine_together(
+    gradients_at: Callable[[np.ndarray], np.ndarray], gradients: np.ndarray
+) -> np.ndarray:
+    """The maxima of several functions that are close to x'g - x'x / 2, given each one's g.
+
+    A row is NaN if its function does not converge quickly, as one that has no maximum cannot.
+    """
+    count, size = gradients.shape
+    x, inverse = np.zeros((count, size)), np.tile(np.eye(size), (count, 1, 1))
+    found, active = np.full((count, size), np.nan), np.ones(count, dtype=bool)
+    step = gradients
+    # The last step is then a thousandth of the spread of the maxima, and is itself taken.
+    enough = 1e-6 * (gradients**2).sum(axis=1).mean()
+    for _ in range(10):
+        x = x + np.where(active[:, None], step, 0)
+        change = gradients - (gradients := gradients_at(x))
+        active &= (step * change).sum(axis=1) > 0
+        inverse[active] = _updated(inverse[active], step[active], change[active])
+        step = (inverse @ gradients[..., None])[..., 0]
+        decrement = np.maximum((step * gradients).sum(axis=1), (step**2).sum(axis=1))
+        done = active & (decrement < enough)
+        found[done] = (x + step)[done]
+        active &= ~done
+        if not active.any():
+            break
+    return found
 
 
 def _lbfgs_state(x: jax.Array) -> object:

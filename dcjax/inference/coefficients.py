@@ -1,0 +1,115 @@
+"""Coefficients on other scales: odds and incidence ratios, and standardised ones."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dcjax.engine import run
+from dcjax.engine.tracing import Bound
+from dcjax.errors import SpecificationError
+from dcjax.estimation.problem import Predictor
+from dcjax.estimation.signature import offset_of
+from dcjax.inference.estimated import Estimated
+from dcjax.inference.measures import variance
+from dcjax.inference.quantities import Quantities, Target, named
+from dcjax.inference.scenario import choose_predictor
+
+
+def _slopes(estimated: Estimated) -> tuple[str, slice, np.ndarray]:
+    """The first index, where its coefficients lie, and which of them are reported slopes."""
+    problem = estimated.problem
+    problem.formulas()
+    slot, span = next(iter(problem.layout))
+    shown = [
+        at for at in range(span.start, span.stop) if problem.sources[at] and not problem.omitted[at]
+    ]
+    if not shown:
+        raise SpecificationError("The model has no slopes.")
+    return slot.argument, span, np.array(shown)
+
+
+def _spreads(estimated: Estimated, index: str, shown: np.ndarray) -> np.ndarray:
+    spreads = np.sqrt(
+        [variance(estimated, column).item() for column in estimated.problem.matrix(index)]
+    )
+    return spreads[shown % len(spreads)]
+
+
+def _at_each(function: Any, working: Any, units: Any) -> Any:
+    return jax.vmap(function, (None, 0))(working, units)
+
+
+def _is_log_linear(estimated: Estimated, predictor: Predictor, index: str, odds: bool) -> bool:
+    """Whether adding to the index multiplies the odds, or the mean, by its exponential."""
+    shifts = np.array([-1.0, 0.0, 0.7])
+    units = {name: np.full((3, *design.shape), 0.01) for name, design in predictor.designs.items()}
+    if index not in units or (odds and predictor.name != "probability"):
+        return False
+    units[index], units[offset_of(index)] = 0 * units[index], shifts[:, None]
+    values = run.call(Bound(_at_each, predictor.function), estimated.optimum.working, units)
+    with np.errstate(all="ignore"):
+        if odds:
+            form = estimated.problem.formulas()
+            base = dict(form.signature.bases).get(index, 0)
+            against = values[:, base] if predictor.labels else 1 - values[:, 0]
+            values = np.delete(values, base, axis=1) if predictor.labels else values
+            ratios = np.log(values.sum(axis=1) / against)
+        else:
+            ratios = np.log(values[:, 0])
+    return bool(np.ptp(ratios - shifts) < 1e-6)
+
+
+def _exponentiated(working: Any, positions: Any, units: Any) -> Any:
+    return jnp.exp(working[positions] * units)
+
+
+def ratios(estimated: Estimated, odds: bool, per_sd: bool) -> Quantities:
+    problem = estimated.problem
+    index, _, shown = _slopes(estimated)
+    chosen = "probability" if odds and "probability" in problem.predictors else None
+    if not _is_log_linear(estimated, choose_predictor(problem, chosen), index, odds):
+        raise SpecificationError(
+            f"The coefficients of `{problem.title}` are not logarithms of "
+            f"{'odds' if odds else 'incidence'} ratios. Use fit.partial_effects()."
+        )
+    units = _spreads(estimated, index, shown) if per_sd else np.ones(len(shown))
+    names = named(problem.layout.names[at] for at in shown)
+    found = estimated.estimate(Target.of(names, Bound(_exponentiated), shown, units, lower=0.0))
+    # The test that a ratio is 1 is the test that its coefficient is 0.
+    coefficients = estimated.parameters()
+    positions = coefficients.target.index.get_indexer(names)
+    errors = np.linalg.norm(coefficients.root[positions], axis=1)
+    statistics = coefficients.values[positions] / np.where(errors > 0, errors, np.nan)
+    return replace(found, statistics=statistics)
+
+
+def _standardised(latent: float, working: Any, positions: Any, units: Any, root: Any) -> Any:
+    return (
+        working[positions] * units / jnp.sqrt(latent + jnp.sum((working[: len(root)] @ root) ** 2))
+    )
+
+
+def standardised(estimated: Estimated, per_sd: bool) -> Quantities:
+    problem = estimated.problem
+    latent = problem.formulas().model.latent_variance
+    if latent is None:
+        raise SpecificationError(
+            f"`{problem.title}` has no latent regression with a known error variance. Declare "
+            "one with dc.likelihood(latent_variance=...)."
+        )
+    index, _, shown = _slopes(estimated)
+    matrix, weights = problem.matrix(index), problem.weights and problem.weights.values
+    centred = matrix - np.average(matrix, axis=1, weights=weights, keepdims=True)
+    rooted = centred if weights is None else centred * np.sqrt(weights / weights.mean())
+    # A root of the regressors' covariance, which keeps the digits that squaring would lose.
+    root = np.linalg.qr(rooted.T, mode="r").T * np.sqrt(
+        problem.nobs / (problem.nobs - 1) / len(rooted.T)
+    )
+    units = np.linalg.norm(root, axis=1)[shown] if per_sd else np.ones(len(shown))
+    names = named(problem.layout.names[at] for at in shown)
+    return estimated.estimate(Target.of(names, Bound(_standardised, latent), shown, units, root))

@@ -1,0 +1,232 @@
+"""Rebuild a fit from what `saving` kept, running no code that the file holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+
+from dcjax import errors
+from dcjax.data import trust
+from dcjax.data.fingerprint import Fingerprint, Variable
+from dcjax.data.table import Table
+from dcjax.data.weights import ChoiceBased, Weights
+from dcjax.definition import parameters, registry
+from dcjax.definition.layout import Layout
+from dcjax.definition.likelihood import Likelihood
+from dcjax.definition.outcomes import Encoded
+from dcjax.errors import DataError, Note, StorageError, quoted
+from dcjax.estimation.equations import Equations, Formulas
+from dcjax.estimation.from_formulas import FormulaRecipe
+from dcjax.estimation.from_function import FunctionRecipe, Start, in_order, predictor_of
+from dcjax.estimation.inputs import Options
+from dcjax.estimation.optimum import Optimum
+from dcjax.estimation.parameterise import Parameterised
+from dcjax.estimation.problem import Problem
+from dcjax.inference.cov_kinds import Bootstrap, Cluster, KrinskyRobb
+from dcjax.inference.covariance import Covariance
+from dcjax.inference.estimated import Estimated
+from dcjax.report.saving import probe
+from dcjax.solvers.progress import Iteration
+
+_COVARIANCES = {kind.__name__: kind for kind in (Bootstrap, Cluster, KrinskyRobb)}
+_KINDS = {
+    kind.__name__: kind
+    for kind in vars(parameters).values()
+    if isinstance(kind, type) and issubclass(kind, parameters.Parameter)
+}
+_WARNINGS = {
+    kind.__name__: kind for kind in (errors.DcjaxWarning, *errors.DcjaxWarning.__subclasses__())
+}
+
+
+class _Absent:
+    """Stands for the rows of a loaded fit, and says so when it is used."""
+
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise DataError(
+            "A loaded fit holds no rows of data, and this needs them. Pass `data=` to it or, for "
+            "the sample of the fit itself, use dc.load(path, data=data)."
+        )
+
+    __call__ = __array__ = __len__ = __getitem__ = __getattr__ = _refuse
+
+
+_ABSENT: Any = _Absent()
+
+
+def _notes(saved: Any) -> list[Note]:
+    return [Note(text, category and _WARNINGS[category]) for text, category in saved]
+
+
+def _kind(saved: Any) -> Any:
+    if not isinstance(saved, list):
+        return saved
+    return _COVARIANCES[saved[0]](**{name: _kind(value) for name, value in saved[1].items()})
+
+
+def _without_rows(shapes: Mapping[str, tuple[int, ...]]) -> Table:
+    return Table({name: np.zeros((0, *shape)) for name, shape in shapes.items()})
+
+
+def restore(
+    saved: Mapping[str, Any], model: Any, functions: Mapping[str, Any], predict: Any, start: Any
+) -> Estimated:
+    given = saved["options"]
+    shares = isinstance(given["weights"], dict)
+    options = Options(
+        **{**given, "weights": ChoiceBased(given["weights"]) if shares else given["weights"]}
+    )
+    if "formulas" in saved:
+        layout, parts = _formulas(saved, model, options, functions)
+    else:
+        layout, parts = _function(saved, model, options, predict, start)
+    if layout.names != saved["names"]:
+        raise StorageError(
+            f"The model that was given has the parameters {quoted(layout.names)}, but the saved "
+            f"fit has {quoted(saved['names'])}."
+        )
+    found = saved["optimum"]
+    optimum = Optimum(
+        **{
+            **found,
+            "iterations": [Iteration(*each) for each in found["iterations"]],
+            "notes": _notes(found["notes"]),
+        }
+    )
+    problem = Problem(
+        title=saved["title"],
+        sample=_ABSENT,
+        layout=layout,
+        objective=_ABSENT,
+        call_on=_ABSENT,
+        on_rows=_ABSENT,
+        starts=[optimum.working],
+        fixed=layout.select(given["fixed"])[0],
+        weights=saved["weights"] and Weights(_ABSENT, *saved["weights"]),
+        groups=_ABSENT if saved["grouped"] else None,
+        notes=_notes(saved["notes"]),
+        roots=[(slice(first, first + len(root)), root) for first, root in saved["roots"]],
+        row_blocks=_ABSENT,
+        **saved["problem"],
+        **parts,
+    )
+    sample = saved["sample"]
+    vars(problem).update(
+        nobs=sample["nobs"],
+        observations=sample["observations"],
+        fingerprint=Fingerprint(*sample["fingerprint"]),
+        variables={name: Variable(*each) for name, each in sample["variables"].items()},
+    )
+    if saved["probe"] is not None and (now := probe(problem, optimum.working)) is not None:
+        same = now.shape == saved["probe"].shape and np.allclose(
+            now, saved["probe"], 1e-8, equal_nan=True
+        )
+        if not same:
+            raise StorageError(
+                f"The function given is not the one that `{problem.title}` was fitted with."
+            )
+    chosen = saved["covariance"]
+    covariance = Covariance(
+        **{**chosen, "kind": _kind(chosen["kind"]), "notes": tuple(_notes(chosen["notes"]))}
+    )
+    return Estimated(problem, optimum, covariance, saved["memo"])
+
+
+def _formulas(
+    saved: Mapping[str, Any], model: Any, options: Options, functions: Mapping[str, Any]
+) -> tuple[Layout, dict[str, Any]]:
+    part = saved["formulas"]
+    if model is None and part["model"] and part["model"][0] in registry.list_models():
+        model = registry.model(part["model"][0], **part["model"][1])
+    if not isinstance(model, Likelihood):
+        raise StorageError(
+            f"A saved fit holds no code, and `{saved['title']}` is not a registered model. Give it "
+            "again, as in dc.load(path, model)."
+        )
+    known = {name: trust.known_value(text) for name, text in part["known"].items()}
+    missing = dict.fromkeys(set(part["functions"]) - set(functions), object)
+    context = {**part["constants"], **known, **missing, **functions}
+    written = Formulas(part["formula"], part["offset"], part["exposure"], context)
+    equations = Equations(
+        model, written, _without_rows(dict.fromkeys(saved["problem"]["columns"], ()))
+    )
+    factors = [*equations.factors.values(), *equations.outcomes]
+    for factor in factors:
+        if factor.expression is None:
+            continue
+        needed = [name for name in factor.expression.names if name in missing]
+        if needed or not trust.is_trusted(factor.expression, functions):
+            key = needed[0] if needed else factor.name
+            columns = "" if needed else f", which takes {quoted(factor.variables)}"
+            raise StorageError(
+                f"A saved fit runs no code of its own, and the term `{factor.name}` is more than "
+                f"arithmetic and known transforms. Supply its function{columns}: "
+                f"dc.load(path, functions={{{key!r}: ...}})."
+            )
+    for factor in factors:
+        if factor.name in part["factors"]:
+            factor.restore(part["factors"][factor.name])
+    outcomes = tuple(
+        Encoded(name, _ABSENT, levels, pseudo) for name, levels, pseudo in part["outcomes"]
+    )
+    form = Parameterised(model, equations.designs(np.inf), outcomes, options.fixed or {})
+    recipe = FormulaRecipe(model, replace(written, context=equations.context), options)
+    return form.layout, {
+        "recipe": recipe,
+        "form": form,
+        "outcomes": outcomes,
+        "predictors": form.predictors,
+    }
+
+
+def _function(
+    saved: Mapping[str, Any], loglik: Any, options: Options, predict: Any, start: Any
+) -> tuple[Layout, dict[str, Any]]:
+    part = saved["function"]
+    if start is None and part["tree"] is None and (loglik or predict):
+        raise StorageError("The parameters were in a class of your own, so pass `start=` again.")
+    kinds = {name: _KINDS[kind](**arguments) for name, kind, arguments, _ in part["slots"]}
+    if start is None:
+        start = kinds if part["tree"] is None else jax.tree.map(kinds.get, in_order(part["tree"]))
+    read = Start.read(start)
+    slots = [
+        replace(slot, names=names) if len(names) == len(slot.names) else slot
+        for slot, (*_, names) in zip(read.layout.slots, part["slots"], strict=False)
+    ]
+    read = replace(read, layout=Layout(tuple(slots)))
+    recipe = FunctionRecipe(loglik, read, options, part["group"], part["whole_sample"], predict)
+    layout = read.layout.fixing(*read.layout.select(options.fixed or {}))
+    predictors = {}
+    if predict is not None:
+        if part["predicts_from"] is None:
+            raise StorageError(
+                "The fit was saved without `predict`. Load it without, or fit again."
+            )
+        table = _without_rows(part["predicts_from"])
+        predictors["prediction"] = predictor_of(predict, replace(read, layout=layout), table)
+    return layout, {"recipe": recipe, "predictors": predictors}
+
+
+def with_data(estimated: Estimated, data: Any) -> Estimated:
+    """The fit with its sample, which must be the one that it was fitted on."""
+    old = estimated.problem
+    if getattr(old.recipe, "loglik", True) is None:
+        raise StorageError(
+            "Give the log-likelihood again too, as in dc.load(path, loglik, data=data)."
+        )
+    problem = old.recipe.bind(Table(data))
+    if difference := old.fingerprint.difference(problem.fingerprint):
+        raise DataError(f"These are not the data of the saved fit: {difference}.")
+    if problem.layout.names != old.layout.names or not np.array_equal(problem.omitted, old.omitted):
+        raise DataError("These data give other columns than the saved fit has.")
+    loglik = problem.objective.value(estimated.optimum.working)
+    if problem.maximises and not np.isclose(loglik, estimated.optimum.loglik, rtol=1e-7, atol=1e-5):
+        raise StorageError(
+            f"The log-likelihood is {loglik:.10g} with this model and these data, but it was "
+            f"{estimated.optimum.loglik:.10g} when the fit was saved."
+        )
+    return replace(estimated, problem=problem)
