@@ -4,10 +4,11 @@ from dcjax import special
 from dcjax.api.checking import check
 from dcjax.api.comparing import hausman_test, lm_test, lr_test, table, vuong_test
 from dcjax.api.estimates import Estimates
-from dcjax.api.fitting import fit, mle
+from dcjax.api.fitting import fit, mle, nls, two_step
 from dcjax.api.result import Fit, load
 from dcjax.data.weights import choice_based
-from dcjax.definition.arguments import Column, Index, Present
+from dcjax.definition.arguments import Column, Draws, Given, Index, Instruments, Present
+from dcjax.definition.estimator import Rows, Solution, estimator
 from dcjax.definition.likelihood import Likelihood, likelihood
 from dcjax.definition.outcomes import (
     binary,
@@ -40,6 +41,7 @@ from dcjax.errors import (
 )
 from dcjax.inference.cov_kinds import bootstrap, cluster, krinsky_robb
 from dcjax.inference.crosstab import independence_test
+from dcjax.inference.smoothing import kernel_regression
 from dcjax.inference.test_result import Test
 
 __version__ = "0.1.0"
@@ -55,10 +57,13 @@ __all__ = [
     "DcjaxError",
     "DcjaxWarning",
     "DefinitionError",
+    "Draws",
     "Estimates",
     "Fit",
+    "Given",
     "IdentificationWarning",
     "Index",
+    "Instruments",
     "Interval",
     "Likelihood",
     "LimitError",
@@ -67,9 +72,11 @@ __all__ = [
     "Positive",
     "Present",
     "Real",
+    "Rows",
     "SeparationError",
     "SeparationWarning",
     "Simplex",
+    "Solution",
     "SpecificationError",
     "StorageError",
     "Test",
@@ -81,10 +88,12 @@ __all__ = [
     "cluster",
     "continuous",
     "count",
+    "estimator",
     "fit",
     "fraction",
     "hausman_test",
     "independence_test",
+    "kernel_regression",
     "krinsky_robb",
     "likelihood",
     "list_models",
@@ -94,10 +103,12 @@ __all__ = [
     "lr_test",
     "mle",
     "model",
+    "nls",
     "ordinal",
     "register",
     "special",
     "table",
+    "two_step",
     "upper_limit",
     "vuong_test",
 ]

@@ -8,6 +8,7 @@ from dcjax.errors import LimitError
 
 # Past this many parameters one Newton step takes minutes.
 MOST_PARAMETERS = 5_000
+MOST_DRAWS = 2**17  # for one observation, over all dimensions
 
 
 def memory() -> float:

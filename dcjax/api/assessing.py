@@ -72,7 +72,7 @@ class Assessing(Estimates):
         return Estimates(self._estimated, found, title + ", per standard deviation" * per_sd)
 
     def residuals(
-        self, kind: str = "generalized", index: str | None = None
+        self, kind: str | None = None, index: str | None = None
     ) -> pd.Series | pd.DataFrame:
         """Of kind "generalized" (the score for an index), "response", "pearson" or "deviance"."""
         return residuals.residuals(self._estimated, kind, index)

@@ -25,8 +25,8 @@ from dcjax.estimation import failures
 from dcjax.estimation.equations import Formulas
 from dcjax.estimation.from_formulas import FormulaRecipe
 from dcjax.estimation.inputs import Options
-from dcjax.estimation.optimum import Solver, estimate
 from dcjax.estimation.problem import Problem
+from dcjax.estimation.search import Solver, estimate
 from dcjax.inference.simulation import draw
 
 _LEVELS = 4

@@ -35,6 +35,10 @@ class Estimates:
         self._above = above
 
     @property
+    def _df(self) -> float | None:
+        return self._estimated.covariance.df
+
+    @property
     def params(self) -> pd.Series:
         return pd.Series(self._found.values, self._found.target.index, name="estimate", copy=True)
 
@@ -88,7 +92,9 @@ class Estimates:
                 + 0 * errors
             )
         else:
-            limits = interval(found.values, errors, found.target.lower, found.target.upper, level)
+            limits = interval(
+                found.values, errors, found.target.lower, found.target.upper, level, self._df
+            )
         return pd.DataFrame({"conf_low": limits[0], "conf_high": limits[1]}, found.target.index)
 
     def tidy(self, level: float = 0.95, method: str | None = None) -> pd.DataFrame:
@@ -102,14 +108,21 @@ class Estimates:
         columns = {"estimate": found.values, "std_error": errors, "statistic": statistics}
         parts = [
             (index if index.nlevels > 1 else index.rename("term")).to_frame(index=False),
-            pd.DataFrame({**columns, "p_value": two_sided_p(statistics)}),
+            pd.DataFrame({**columns, "p_value": two_sided_p(statistics, self._df)}),
             self.conf_int(level, method).reset_index(drop=True),
         ]
         return pd.concat(parts, axis=1)
 
     def summary(self, level: float = 0.95, method: str | None = None) -> Summary:
         above = [*self._above, *facts.of_errors(self._estimated, self._found, method)]
-        return Summary(self._title, above, self.tidy(level, method), level, self.notes)
+        return Summary(
+            self._title,
+            above,
+            self.tidy(level, method),
+            level,
+            self.notes,
+            student=self._df is not None,
+        )
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -144,7 +157,7 @@ class Estimates:
         problem, index = estimated.problem, found.target.index
         terms = estimated.influence(found.gradients)
         if found.target.deviations is not None:
-            terms += found.target.deviations(estimated.optimum.working)
+            terms += found.target.deviations(estimated.optimum.working, True)
         terms[np.isnan(self.se.to_numpy())] = np.nan
         if by is not None:
             sums = sandwich.cluster_sums(

@@ -1,8 +1,9 @@
-"""`fit` and `mle`."""
+"""`fit`, `mle`, `nls` and `two_step`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from dcjax.api.result import Fit, callers_names, finish
@@ -11,13 +12,15 @@ from dcjax.data.weights import ChoiceBased
 from dcjax.definition import registry
 from dcjax.definition.likelihood import Likelihood
 from dcjax.errors import SpecificationError
+from dcjax.estimation.curves import Curve, residual_of
 from dcjax.estimation.equations import ByIndex, Formulas
 from dcjax.estimation.from_formulas import FormulaRecipe
 from dcjax.estimation.from_function import FunctionRecipe, Start
 from dcjax.estimation.inputs import Options
-from dcjax.estimation.optimum import Solver
+from dcjax.estimation.search import Solver
 from dcjax.inference import cov_kinds
 from dcjax.inference.cov_kinds import Kind
+from dcjax.inference.two_step import second_step
 
 
 def fit(
@@ -113,6 +116,77 @@ def mle(
     recipe = FunctionRecipe(loglik, Start.read(start), options, group, whole_sample, predict)
     problem = recipe.bind(Table(data))
     return finish(problem, cov, Solver(method, max_iterations, verbose, progress))
+
+
+def nls(
+    model: str | Callable[..., Any],
+    data: Any,
+    *,
+    start: Any,
+    outcome: str | None = None,
+    cov: Kind | None = None,
+    weights: Hashable | None = None,
+    weight_type: str = "sampling",
+    fixed: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    max_iterations: int | None = None,
+    verbose: bool = False,
+    progress: bool | None = None,
+) -> Fit:
+    """Nonlinear least squares, by Levenberg-Marquardt.
+
+    Args:
+        model: A formula such as "y ~ b1 * exp(-b2 * x)", which knows the usual functions and `pi`,
+            or a function `mean(params, row)`.
+        start: The parameters and their starting values, as for `dc.mle`.
+        outcome: With a function, the column that it is to fit.
+        cov: By default "classical", with Student's t.
+
+    The other arguments are as for `dc.fit`.
+    """
+    table, read = Table(data), Start.read(start)
+    options = Options(weights, weight_type, None, None, fixed, _clusters(cov), seed)
+    if isinstance(model, str):
+        curve = Curve(model, [slot.argument for slot in read.layout.slots], table, callers_names())
+        recipe = FunctionRecipe(curve.residual, read, options, None, False, curve.mean, model)
+    elif outcome is None:
+        raise SpecificationError("Say which column the function is to fit, with `outcome=`.")
+    else:
+        recipe = FunctionRecipe(
+            residual_of(model, outcome), read, options, None, False, model, (outcome,)
+        )
+    return finish(recipe.bind(table), cov, Solver(None, max_iterations, verbose, progress))
+
+
+def two_step(
+    first: Fit,
+    model: str | Likelihood,
+    formula: str | Mapping[str, str],
+    *,
+    generated: Mapping[str, str],
+    cov: Kind | None = None,
+    start: Mapping[str, Any] | Fit | None = None,
+    fixed: Mapping[str, Any] | None = None,
+) -> Fit:
+    """Fit a likelihood whose regressors include an earlier fit's predictions or residuals.
+
+    It uses the first fit's rows and weights, and its errors allow for the first step.
+
+    Args:
+        generated: New columns for the formula. Each is "residual", "generalized_residual", or the
+            name of one of the first fit's predictions or indices.
+        cov: "robust", `dc.cluster(...)` or `dc.bootstrap(...)`. By default the first fit's
+            clusters, if it has any.
+    """
+    earlier = first._estimated
+    cov = cov or earlier.clustering
+    _clusters(cov)
+    written = Formulas(formula, None, None, callers_names())
+    options = replace(
+        earlier.problem.recipe.options, start=start, fixed=fixed, rows=earlier.problem.sample.rows
+    )
+    problem = second_step(earlier, generated, FormulaRecipe(as_model(model), written, options))
+    return finish(problem, cov, Solver(), review=False)
 
 
 def as_model(model: Any) -> Likelihood:

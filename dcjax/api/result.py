@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +17,15 @@ from dcjax.api.assessing import Assessing
 from dcjax.api.predicting import Predicting
 from dcjax.definition import registry
 from dcjax.errors import DcjaxError, DcjaxWarning, Note, SpecificationError, suggestion
-from dcjax.estimation.optimum import Solver, estimate
+from dcjax.estimation import scan
 from dcjax.estimation.problem import Problem
+from dcjax.estimation.search import Solver, estimate
 from dcjax.inference import cov_kinds, quantities
 from dcjax.inference.cov_kinds import Kind
 from dcjax.inference.covariance import covariance
 from dcjax.inference.estimated import Estimated
 from dcjax.inference.quantities import Target
+from dcjax.inference.test_result import Test
 from dcjax.report import container, facts, loading, saving
 from dcjax.report.summary import Summary
 
@@ -56,6 +58,11 @@ class Fit(Predicting, Assessing):
     def iterations(self) -> pd.DataFrame:
         """The solver's log: method, log-likelihood and g'H^-1 g."""
         return pd.DataFrame(self._estimated.optimum.iterations)
+
+    @property
+    def tests(self) -> dict[str, Test]:
+        """The tests that an estimator reports, such as those of its instruments."""
+        return {key: Test(*parts) for key, parts in self._estimated.optimum.tests.items()}
 
     @property
     def outcome(self) -> pd.Series | pd.DataFrame:
@@ -111,6 +118,14 @@ class Fit(Predicting, Assessing):
         )
         return finish(problem, self._estimated.covariance.kind, Solver(), review=False)
 
+    def higher_maximum(self, name: str, values: Sequence[float] | None = None) -> pd.Series | None:
+        """Look for a higher maximum by holding one parameter at each of several values.
+
+        By default they span its range. Gives the estimates there, which `start=` accepts, with
+        their log-likelihood in `attrs`. None if there is no higher one.
+        """
+        return scan.higher_maximum(self._estimated.problem, self._estimated.optimum, name, values)
+
     def __getattr__(self, name: str) -> Any:
         form = None if name.startswith("_") else self._estimated.problem.form
         if form is None or name not in form.model.methods:
@@ -120,7 +135,15 @@ class Fit(Predicting, Assessing):
     def summary(self, level: float = 0.95, method: str | None = None) -> Summary:
         above = [*facts.of_fit(self._estimated), *facts.of_intervals(self._found, method)]
         table = self.tidy(level, method)
-        return Summary(self._title, above, table, level, self.notes, facts.remarks(self._estimated))
+        return Summary(
+            self._title,
+            above,
+            table,
+            level,
+            self.notes,
+            facts.remarks(self._estimated),
+            self._df is not None,
+        )
 
     def with_cov(self, cov: Kind | None) -> Fit:
         """The same estimates with another covariance."""
@@ -130,9 +153,13 @@ class Fit(Predicting, Assessing):
         _warn(chosen.notes, stacklevel=3)
         return Fit(replace(old, covariance=chosen))
 
-    def save(self, path: str | os.PathLike) -> None:
-        """Write the fit to one file for `dc.load`. It holds no code and no rows of data."""
-        container.write(path, saving.contents(self._estimated))
+    def save(self, path: str | os.PathLike, *, data: bool = False) -> None:
+        """Write the fit to one file for `dc.load`. It holds no code.
+
+        It holds no rows either, unless `data` asks for the columns that the fit used.
+        """
+        rows = {"rows": saving.rows(self._estimated.problem)} if data else {}
+        container.write(path, {**saving.contents(self._estimated), **rows})
 
     def plot(self, terms: Any = None, **options: Any) -> Any:
         """The estimates with their intervals, by default without the constants."""
@@ -201,6 +228,7 @@ def load(
     try:
         estimated = loading.restore(saved, model, functions or {}, predict, start)
         fit = Fit(estimated)
+        data = loading.rows(saved["rows"]) if data is None and "rows" in saved else data
     except DcjaxError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError):

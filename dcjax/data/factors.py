@@ -295,6 +295,18 @@ class Factor:
         return matrix[:, values] if values.ndim == 1 else matrix @ values
 
 
+class Constant(Factor):
+    """Columns that are the same on every row."""
+
+    def __init__(self, name: str, values: np.ndarray) -> None:
+        super().__init__(name)
+        self.variables = self.required = ()
+        self.fields, self._constant = list(range(len(values))), values
+
+    def values(self, sample: Sample) -> np.ndarray:
+        return self._constant
+
+
 def as_rows(raw: Any) -> np.ndarray:
     """What a transform returns, as an array of shape (columns, rows)."""
     raw = raw.__wrapped__ if isinstance(raw, FactorValues) else raw

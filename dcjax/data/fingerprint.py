@@ -59,11 +59,11 @@ class Fingerprint(NamedTuple):
         weights: Weights | None,
     ) -> Fingerprint:
         # Weights are rounded, because those made from shares can differ in their last bit.
-        hashes = _mix(
+        hashes = mix(
             np.zeros(sample.size) if weights is None else weights.values.astype(np.float32)
         )
         for outcome in outcomes:
-            hashes = _mix(outcome.values, hashes)
+            hashes = mix(outcome.values, hashes)
         sums = {str(name): int(row_hashes(sample, name, hashes).sum()) for name in names}
         return cls(sample.size, int(hashes.sum()), sums)
 
@@ -80,13 +80,13 @@ class Fingerprint(NamedTuple):
 def row_hashes(sample: Sample, name: Hashable, hashes: Any = 0) -> np.ndarray:
     if name in sample.table.arrays:
         for column in sample.numbers(name).reshape(sample.size, -1).T:
-            hashes = _mix(column, hashes)
+            hashes = mix(column, hashes)
         return hashes
     column = sample.column(name)
     if columns.is_numeric(column):
-        return _mix(columns.numbers(column), hashes)
+        return mix(columns.numbers(column), hashes)
     codes, labels = pd.factorize(column)
-    return _mix(np.array([*map(_as_number, labels), np.nan])[codes], hashes)
+    return mix(np.array([*map(_as_number, labels), np.nan])[codes], hashes)
 
 
 def _as_number(label: Any) -> float:
@@ -95,7 +95,7 @@ def _as_number(label: Any) -> float:
     return int.from_bytes(hashlib.blake2b(str(label).encode(), digest_size=6).digest())
 
 
-def _mix(values: np.ndarray, hashes: Any = 0) -> np.ndarray:
+def mix(values: np.ndarray, hashes: Any = 0) -> np.ndarray:
     """SplitMix64's finaliser. Saved fits depend on it, so it must never change."""
     plain = np.where(np.isnan(values), np.nan, values.astype(float) + 0.0)  # one NaN and one zero
     bits = plain.view(np.uint64) + np.uint64(3) * hashes + np.uint64(0x9E3779B97F4A7C15)

@@ -21,6 +21,7 @@ class Sample:
         self.size = len(table) if rows is None else len(rows)
         self.notes: list[Note] = []
         self._columns: dict[Hashable, pd.Series] = {}
+        self._overrides: dict[Hashable, np.ndarray] = {}
         self._numbers: dict[Hashable, np.ndarray] = {}
 
     @classmethod
@@ -44,9 +45,19 @@ class Sample:
         sample.notes.append(Note(f"{dropped} dropped for missing values in {causes}."))
         return sample
 
+    def override(self, name: Hashable, values: np.ndarray) -> None:
+        self._overrides[name] = self._numbers[name] = values
+        self._columns[name] = pd.Series(values)
+
+    def taking(self, rows: np.ndarray) -> Sample:
+        sample = Sample(self.table, self.positions[rows])
+        for name, values in self._overrides.items():
+            sample.override(name, values[rows])
+        return sample
+
     def keeping(self, mask: np.ndarray, note: Note | None = None) -> Sample:
         """Some of these rows, with the reason for leaving out the others."""
-        sample = Sample(self.table, self.positions[mask])
+        sample = self.taking(mask)
         sample.notes = [*self.notes, note] if note else list(self.notes)
         return sample
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
@@ -70,6 +71,16 @@ class Table:
             raise DataError(f"The arrays in `data` must all have the same number of rows: {sizes}.")
         self.names = list(data)
         self.index = indices[0] if indices else pd.RangeIndex(max(lengths.values()))
+
+    def adding(self, added: Mapping[str, np.ndarray]) -> Table:
+        """This table with more columns."""
+        if taken := [name for name in added if name in self]:
+            raise DataError(f"The data already have a column `{taken[0]}`. Choose another name.")
+        table = copy.copy(self)
+        table.names, table._counts = [*self.names, *added], self._counts + Counter(list(added))
+        table._cleaned = {**self._cleaned, **{name: pd.Series(v) for name, v in added.items()}}
+        table._finite = dict(self._finite)
+        return table
 
     def copy_arrays(self, names: Iterable[Hashable]) -> None:
         """Protect the matrices that will be read again after the fit. They can be large."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from dcjax.errors import SpecificationError, suggestion
+from dcjax.errors import LimitError, SpecificationError, suggestion
+from dcjax.limits import MOST_DRAWS
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,36 @@ class Present:
 
     Asking for it lets observations of similar length share compiled code.
     """
+
+
+@dataclass(frozen=True)
+class Instruments:
+    """For an estimator: a design with no coefficients. `formula` is used if none is given."""
+
+    formula: str | None = None
+
+
+@dataclass(frozen=True)
+class Given:
+    """For predictions: an index with the first outcome, if that is a regressor, at a value."""
+
+    index: str
+    value: int
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Uniform numbers for simulation, of shape (count, dimension), that stay fixed during a fit.
+
+    They are scrambled Sobol points, shifted by an amount that depends on each observation's
+    contents or its group's id, so that the order of the rows does not matter.
+    """
+
+    count: int
+    dimension: int = 1
+
+    def __post_init__(self) -> None:
+        if not (self.count >= 1 and self.dimension >= 1):
+            raise SpecificationError("There must be at least one draw, in at least one dimension.")
+        if self.count * self.dimension > MOST_DRAWS:
+            raise LimitError(f"Draws times dimensions may be at most {MOST_DRAWS:,}. Use fewer.")

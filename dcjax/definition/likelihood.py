@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from dcjax.definition.arguments import Column, Index, Present
+from dcjax.definition.arguments import Column, Draws, Given, Index, Instruments, Present
 from dcjax.definition.outcomes import Outcome
 from dcjax.definition.parameters import Parameter
 from dcjax.errors import DefinitionError, quoted, suggestion
 
-Kind = Index | Column | Present | Parameter
+Kind = Index | Column | Present | Draws | Given | Instruments | Parameter
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -26,19 +26,25 @@ class Declared:
     arguments: tuple[str, ...]
     lower: float = -math.inf
     upper: float = math.inf
+    labels: tuple[Any, ...] | None = None
 
 
 class Likelihood:
     """A model. Make one with `dc.likelihood`; calling it calls the function."""
+
+    maximises = True
 
     def __init__(
         self,
         function: Callable[..., Any],
         outcome: Outcome | tuple[Outcome, ...],
         kinds: dict[str, Any],
-        cov: str | None,
-        latent_variance: float | None,
-        group: str | None,
+        *,
+        cov: str | None = None,
+        latent_variance: float | None = None,
+        group: str | None = None,
+        time: str | None = None,
+        selected: Mapping[str, str] | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
@@ -50,13 +56,14 @@ class Likelihood:
                 "`outcome` must be dc.binary, dc.ordinal, dc.categorical, dc.count or "
                 f"dc.continuous, or a tuple of them, not {outcome!r}."
             )
-        self.outcome_argument = next(iter(inspect.signature(function).parameters), "y")
-        self.kinds = _argument_kinds(function, kinds)
+        self.outcome_argument, self.arguments = self._arguments(kinds)
+        self.kinds = _kinds(self.arguments, kinds)
         if group is None and any(isinstance(kind, Present) for kind in self.kinds.values()):
             raise DefinitionError("dc.Present needs observations of several rows: pass `group=`.")
         self.cov = cov
         self.latent_variance = latent_variance
-        self.group = group
+        self.group, self.time = group, time
+        self.selected = dict(selected or {})
         self.predictions: dict[str, Declared] = {}
         self.starting_values: Callable[..., dict[str, Any]] | None = None
         self.draw: Declared | None = None
@@ -65,6 +72,17 @@ class Likelihood:
         self.methods: dict[str, Callable[..., Any]] = {}
         self.reviews: list[Callable[..., Any]] = []
         self.origin: tuple[str, dict[str, Any]] | None = None  # its registered name and settings
+
+    def _arguments(self, declared: dict[str, Any]) -> tuple[str, list[str]]:
+        """The names of the outcome and of the function's other arguments."""
+        arguments = list(inspect.signature(self.function).parameters.values())
+        if len(arguments) < 2 or any(
+            a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments
+        ):
+            raise DefinitionError(
+                "A likelihood takes the outcome, then each other argument by name."
+            )
+        return arguments[0].name, [argument.name for argument in arguments[1:]]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -77,19 +95,25 @@ class Likelihood:
         return {name: kind for name, kind in self.kinds.items() if isinstance(kind, Index)}
 
     def prediction(
-        self, name: str, lower: float = -math.inf, upper: float = math.inf
+        self,
+        name: str,
+        lower: float = -math.inf,
+        upper: float = math.inf,
+        labels: Sequence[Any] = (),
     ) -> Callable[[Function], Function]:
         """Declare a prediction: a function of the likelihood's arguments, by name.
 
         It may leave out any, and takes the outcome only if it depends on it, as an efficiency
         score does. The first one declared is the default.
-        Its confidence intervals stay between `lower` and `upper`.
+        Its confidence intervals stay between `lower` and `upper`. A vector may have `labels`.
         """
         if not isinstance(name, str):
             raise DefinitionError(f'Name the prediction, as in @{self.name}.prediction("mean").')
 
         def declare(function: Function) -> Function:
-            self.predictions[name] = replace(self._declare(function), lower=lower, upper=upper)
+            self.predictions[name] = replace(
+                self._declare(function), lower=lower, upper=upper, labels=tuple(labels) or None
+            )
             return function
 
         return declare
@@ -146,13 +170,9 @@ class Likelihood:
         return Declared(function, tuple(wanted))
 
 
-def _argument_kinds(function: Callable[..., Any], declared: dict[str, Any]) -> dict[str, Kind]:
-    arguments = list(inspect.signature(function).parameters.values())[1:]
-    if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments):
-        raise DefinitionError("A likelihood takes the outcome, then each other argument by name.")
-    names = [argument.name for argument in arguments]
+def _kinds(names: list[str], declared: dict[str, Any]) -> dict[str, Kind]:
     for name, kind in declared.items():
-        if name not in names:
+        if name not in names and not isinstance(kind, Given):
             raise DefinitionError(
                 f"The likelihood has no argument `{name}`. {suggestion(name, names)}"
             )
@@ -162,7 +182,7 @@ def _argument_kinds(function: Callable[..., Any], declared: dict[str, Any]) -> d
                 "dc.Real(), dc.Positive(), dc.Interval(lower, upper), dc.Ordered(), "
                 "dc.Simplex(size) or dc.Correlation(), with the brackets."
             )
-    return {name: declared.get(name, Index()) for name in names}
+    return {**dict.fromkeys(names, Index()), **declared}
 
 
 def likelihood(
@@ -171,6 +191,8 @@ def likelihood(
     cov: str | None = None,
     latent_variance: float | None = None,
     group: str | None = None,
+    time: str | None = None,
+    selected: Mapping[str, str] | None = None,
     **kinds: Kind,
 ) -> Callable[[Callable[..., Any]], Likelihood]:
     """Make a model of a pure JAX function that gives the log-likelihood of one observation.
@@ -185,5 +207,17 @@ def likelihood(
         latent_variance: The variance of the error in the latent regression, if there is one.
         group: A column whose rows form one observation. The outcome, indices and columns then
             arrive with an entry for each row.
+        time: A column that orders those rows, and may not repeat among them.
+        selected: As in {"outcome": "selection"}: the first equation's outcome and regressors are
+            needed only where the second's outcome is 1. Elsewhere they hold finite filler.
     """
-    return lambda function: Likelihood(function, outcome, kinds, cov, latent_variance, group)
+    return lambda function: Likelihood(
+        function,
+        outcome,
+        kinds,
+        cov=cov,
+        latent_variance=latent_variance,
+        group=group,
+        time=time,
+        selected=selected,
+    )

@@ -33,21 +33,22 @@ def _installed() -> dict[str, Callable[..., Any]]:
     return _models
 
 
-def register(entry: Entry) -> Entry:
-    """Make a model available under its function's name.
+def register(entry: Entry, name: str | None = None) -> Entry:
+    """Make a model available under `name`, by default its function's.
 
-    `entry` is a likelihood, or a function that takes settings and returns one.
+    `entry` is a model, or a function that takes settings and returns one.
     """
-    existing = _installed().get(entry.__name__)
+    name = name or entry.__name__
+    existing = _installed().get(name)
     # Running a notebook cell again may replace a model; another module may not.
     if existing is not None and existing.__module__ != entry.__module__:
         raise DefinitionError(
-            f"`{existing.__module__}` has already registered a model called `{entry.__name__}`. "
+            f"`{existing.__module__}` has already registered a model called `{name}`. "
             "Give yours another name, or pass it to dc.fit without registering it."
         )
-    _models[entry.__name__] = entry
+    _models[name] = entry
     if isinstance(entry, Likelihood):
-        entry.origin = entry.name, {}
+        entry.name, entry.origin = name, (name, {})
     return entry
 
 

@@ -171,6 +171,11 @@ class Objective:
             hessian = (hessian + hessian.T) / 2
         return Derivatives(float(value), float(magnitude), project(gradient, basis), hessian)
 
+    def jacobian(self, working: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """Of scores that are estimating equations, and so need not have a symmetric one."""
+        changes = self._total(_hessian, working, as_tangents(basis))[3]
+        return project(changes[: basis.shape[1]], basis).T
+
     def scores(
         self, working: np.ndarray, basis: np.ndarray
     ) -> Iterator[tuple[slice | np.ndarray, np.ndarray, np.ndarray]]:

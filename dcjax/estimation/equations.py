@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from dcjax.data import columns
-from dcjax.data.design import Design
-from dcjax.data.factors import Factor
+from dcjax.data.design import Design, Product
+from dcjax.data.factors import Constant, Factor
 from dcjax.data.formula import ParsedFormula, parse_formula
 from dcjax.data.sample import Sample
 from dcjax.data.table import Table
-from dcjax.definition.arguments import Column
+from dcjax.definition.arguments import Column, Given, Index, Instruments
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.outcomes import Encoded
 from dcjax.errors import (
@@ -50,6 +50,7 @@ class Equations:
         self.model = model
         self.formulas = _formulas(model, written.formula, table)
         self.factors: dict[str, Factor] = {}
+        self.filled: set[str] = set()  # factors that hold filler on some unselected rows
 
         def factor(
             text: Any, is_code: bool, context: Mapping[str, Any] = written.context
@@ -79,6 +80,22 @@ class Equations:
                 f"`~`, but the formulas have {quoted(text for text, _ in left) or 'none'}."
             )
         self.outcomes = [Factor.parse(*outcome, table, written.context) for outcome in left]
+        # For each equation under selection, its outcome's position and that of the selector.
+        owners = [name for name, formula in self.formulas.items() for _ in formula.outcomes]
+        if not set(owners) >= {*model.selected, *model.selected.values()}:
+            raise SpecificationError(
+                f"`{model.name}` needs a formula with an outcome for each of {quoted(model.indices)}."
+            )
+        self.selected = {
+            name: (owners.index(name), owners.index(by)) for name, by in model.selected.items()
+        }
+        for at, outcome in enumerate(self.outcomes if len(owners) > 1 else []):
+            for name in owners[: at + 1]:
+                if outcome.name in dict(self.formulas[name].factors):
+                    raise SpecificationError(
+                        f"The outcome `{outcome.name}` is a regressor in `{name}`, and such a model "
+                        "is not coherent. It may be one only in a later equation."
+                    )
 
     def _by_index(self, given: ByIndex, table: Table) -> Mapping[str, Hashable]:
         if given is None:
@@ -89,14 +106,31 @@ class Equations:
             _require_index(self.model, index)
         return by_index
 
+    def _factors_of(self, name: str) -> list[Factor]:
+        return [self.factors[text] for text, _ in self.formulas[name].factors]
+
+    @property
+    def _everywhere(self) -> list[Factor]:
+        """The factors that every row needs."""
+        partial = {at for at, _ in self.selected.values()}
+        kinds = enumerate(zip(self.outcomes, self.model.outcomes, strict=True))
+        factors = [y for at, (y, kind) in kinds if not kind.optional and at not in partial]
+        factors += [
+            f for name in self.formulas if name not in self.selected for f in self._factors_of(name)
+        ]
+        return factors + [factor for plain in self.plain.values() for factor in plain]
+
     @property
     def required(self) -> list[str]:
-        needed = [
-            y
-            for y, kind in zip(self.outcomes, self.model.outcomes, strict=True)
-            if not kind.optional
-        ]
-        return [name for factor in (*needed, *self.factors.values()) for name in factor.required]
+        return [name for factor in self._everywhere for name in factor.required]
+
+    def incomplete(self, sample: Sample) -> np.ndarray:
+        """Rows that are selected into an equation, yet miss its outcome or a regressor."""
+        gaps = np.zeros(sample.size, dtype=bool)
+        for name, (own, by) in self.selected.items():
+            chosen = self._encode(by, sample).values == 1
+            gaps |= chosen & ~_present([self.outcomes[own], *self._factors_of(name)], sample)
+        return gaps
 
     @property
     def variables(self) -> list[str]:
@@ -114,13 +148,23 @@ class Equations:
     def notes(self) -> list[Note]:
         return [note for factor in self.factors.values() for note in factor.notes]
 
+    def _encode(self, at: int, sample: Sample) -> Encoded:
+        kind, factor = self.model.outcomes[at], self.outcomes[at]
+        series = factor.series(sample, complete=not kind.optional)
+        if kind.numeric or series.dtype.kind in "mM":
+            series = columns.as_numeric(series, factor.name, sample.where)
+        return kind.encode(series, factor.name, sample.where)
+
     def encode_outcomes(self, sample: Sample) -> tuple[Encoded, ...]:
-        encoded = []
-        for kind, factor in zip(self.model.outcomes, self.outcomes, strict=True):
-            series = factor.series(sample, complete=not kind.optional)
-            if kind.numeric or series.dtype.kind in "mM":
-                series = columns.as_numeric(series, factor.name, sample.where)
-            encoded.append(kind.encode(series, factor.name, sample.where))
+        selectors, encoded = dict(self.selected.values()), []
+        for at in range(len(self.outcomes)):
+            if at not in selectors:
+                encoded.append(self._encode(at, sample))
+                continue
+            # What an unselected row holds is never read: it is often 0, whose log is not finite.
+            chosen = self._encode(selectors[at], sample).values == 1
+            part = self._encode(at, sample.keeping(chosen))
+            encoded.append(replace(part, values=_filled(part.values, chosen)))
         return tuple(encoded)
 
     def check_requirements(self, sample: Sample, y: Any) -> None:
@@ -142,19 +186,65 @@ class Equations:
         for factor in (factor for factors in self.plain.values() for factor in factors):
             for name in factor.variables:
                 sample.numbers(name)
-        return {name: factor.learn(sample) for name, factor in self.factors.items()}
+        values, everywhere = {}, self._everywhere
+        for name, factor in self.factors.items():
+            if factor in everywhere or (known := _present([factor], sample)).all():
+                values[name] = factor.learn(sample)
+            else:
+                values[name] = _filled(factor.learn(sample.keeping(known)), known)
+                self.filled.add(name)
+        return values
 
     def designs(self, rows: float) -> dict[str, Design]:
         """The design of each input. That of the outcome is for predictions that depend on it."""
         designs = {
-            name: Design.from_formula(formula, self.factors, self.model.indices[name].intercept)
+            name: Design.from_formula(
+                formula, self.factors, self.model.indices.get(name, Index()).intercept
+            )
             for name, formula in self.formulas.items()
         }
         for design in designs.values():
             _require_manageable(design, rows)
         for name, factors in self.plain.items():
             designs[name] = Design.from_factors(factors, () if name in self.model.kinds else None)
+        for name, kind in self.model.kinds.items():
+            if isinstance(kind, Given):
+                designs[name] = _given(designs[kind.index], self.outcomes[0], kind.value)
         return {**designs, OUTCOME: Design.from_factors(self.outcomes)}
+
+
+def _present(factors: list[Factor], sample: Sample) -> np.ndarray:
+    gaps = [sample.table.missing(name) for factor in factors for name in factor.required]
+    known = np.ones(len(sample.table), dtype=bool)
+    for mask in gaps:
+        known &= True if mask is None else ~mask
+    return known[sample.positions]
+
+
+def _filled(values: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Values for the known rows, spread over all rows. The others repeat a neighbour's."""
+    return values[..., np.maximum(np.cumsum(known) - 1, 0)]
+
+
+def _given(design: Design, outcome: Factor, value: int) -> Design:
+    """The design with a binary outcome, wherever it is a factor, set to 0 or 1."""
+
+    def part(factor: Factor, reduced: bool) -> tuple[Factor, bool]:
+        if factor.name == outcome.name or (factor.column or "") == outcome.name:
+            level = np.array([value]) if factor.coding else np.full((1, 1), float(value))
+            return Constant(
+                f"{factor.name} = {value}{reduced}", factor.encode(level, reduced)
+            ), False
+        if outcome.name in factor.variables:
+            raise SpecificationError(
+                f"Use the outcome `{outcome.name}` as a regressor on its own or in an interaction "
+                f"such as `{outcome.name}:x`, and not inside `{factor.name}`."
+            )
+        return factor, reduced
+
+    return Design(
+        Product(tuple(part(*each) for each in p.factors), p.scale) for p in design.products
+    )
 
 
 def _require_index(model: Likelihood, name: str) -> None:
@@ -168,13 +258,27 @@ def _formulas(model: Likelihood, given: Any, table: Table) -> dict[str, ParsedFo
     if not model.indices:
         raise SpecificationError(f"`{model.name}` has no index for a formula. Use dc.mle.")
     texts = dict(given) if isinstance(given, Mapping) else {next(iter(model.indices)): given}
-    for name in texts:
+    others = {n: kind.formula for n, kind in model.kinds.items() if isinstance(kind, Instruments)}
+    for name in texts.keys() - others.keys():
         _require_index(model, name)
-    for name, index in model.indices.items():
-        if name not in texts and not index.intercept:
-            example = ", ".join(f'"{each}": "{texts.get(each, "~ ...")}"' for each in model.indices)
+    texts = {**{name: text for name, text in others.items() if text}, **texts}
+    for name in [*model.indices, *others]:
+        if name not in texts and (name in others or not model.indices[name].intercept):
+            example = ", ".join(
+                f'"{n}": "{texts.get(n, "~ ...")}"' for n in [*model.indices, *others]
+            )
             raise SpecificationError(f"`{model.name}` needs a formula for `{name}`: {{{example}}}.")
-    return {name: parse_formula(texts.get(name, "~ 1"), table.names) for name in model.indices}
+    parsed = {
+        name: parse_formula(texts.get(name, "~ 1"), table.names)
+        for name in [*model.indices, *others]
+    }
+    first = next(iter(parsed.values()))
+    if len(texts) == 1 and len(first.outcomes) == len(model.indices) and not model.selected:
+        # "a + b ~ x" gives each outcome an equation of its own on the same regressors.
+        return {
+            n: replace(first, outcomes=(y,)) for n, y in zip(parsed, first.outcomes, strict=True)
+        }
+    return parsed
 
 
 def _require_manageable(design: Design, rows: float) -> None:

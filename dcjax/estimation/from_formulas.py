@@ -17,7 +17,7 @@ from dcjax.data.sample import Sample
 from dcjax.data.table import Table
 from dcjax.data.units import Groups
 from dcjax.data.weights import ChoiceBased, Weights
-from dcjax.definition.arguments import Present
+from dcjax.definition.arguments import Draws, Present
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.outcomes import Encoded
 from dcjax.diagnosis.rank import Rank
@@ -25,6 +25,8 @@ from dcjax.engine.blocks import Source
 from dcjax.engine.objective import Objective
 from dcjax.engine.tracing import Traced
 from dcjax.errors import IdentificationWarning, Note
+from dcjax.estimation import estimators
+from dcjax.estimation.draws import shifts
 from dcjax.estimation.equations import Equations, Formulas
 from dcjax.estimation.inputs import (
     PRESENT,
@@ -58,8 +60,14 @@ class FormulaRecipe:
     def bind(self, table: Table) -> Problem:
         model, options = self.model, self.options
         equations = Equations(model, self.written, table)
-        grouping = [] if model.group is None else [model.group]
+        grouping = [name for name in (model.group, model.time) if name is not None]
         sample, weights = select_rows(table, [*equations.required, *grouping], options)
+        if model.selected and (gaps := equations.incomplete(sample)).any():
+            note = Note(f"{sample.where(gaps)} dropped: selected, but with missing values.")
+            sample, weights = (
+                sample.keeping(~gaps, note),
+                weights and replace(weights, values=weights.values[~gaps]),
+            )
         outcomes = equations.encode_outcomes(sample)
         equations.check_requirements(sample, _as_given(model, outcomes))
         if isinstance(options.weights, ChoiceBased):
@@ -68,15 +76,12 @@ class FormulaRecipe:
         form = Parameterised(model, equations.designs(sample.size), outcomes, options.fixed or {})
         # Only the names that the formulas use are kept, and as they are now.
         recipe = replace(self, written=replace(self.written, context=equations.context))
-        problem = _assemble(recipe, form, sample, weights, outcomes, values)
+        problem = _assemble(recipe, equations, form, sample, weights, outcomes, values)
         problem.notes[:0] = [
             *sample.notes,
             *(n for y in outcomes for n in y.notes),
             *equations.notes,
         ]
-        used = dict.fromkeys([*equations.variables, *grouping])
-        # In the order of the table, which is that of the terms that a dot stands for.
-        problem.columns = tuple(dict.fromkeys([*(n for n in table.names if n in used), *used]))
         return problem
 
 
@@ -87,6 +92,7 @@ def _as_given(model: Likelihood, outcomes: tuple[Encoded, ...]) -> Any:
 
 def _assemble(
     recipe: FormulaRecipe,
+    equations: Equations,
     form: Parameterised,
     sample: Sample,
     weights: Weights | None,
@@ -94,14 +100,25 @@ def _assemble(
     values: Values,
 ) -> Problem:
     model, layout = recipe.model, form.layout
-    groups = None if model.group is None else Groups(sample, model.group, recipe.options.time)
-    inputs = sources(form.designs, values)
+    groups = (
+        None
+        if model.group is None
+        else Groups(sample, model.group, model.time or recipe.options.time)
+    )
+    used = dict.fromkeys([*equations.variables, *([] if groups is None else [model.group])])
+    inputs = sources(form.inputs, values)
+    for name, kind in model.kinds.items():
+        if isinstance(kind, Draws):
+            names = used if groups is None else [model.group]
+            inputs[name] = Source.of(
+                shifts(sample, names, kind.dimension, recipe.options.seed or 0)
+            )
     inputs[OUTCOME] = Source(
         (len(outcomes),), lambda rows: [y.values[None, rows] for y in outcomes]
     )
     padded = any(isinstance(kind, Present) for kind in model.kinds.values())
     objective = build_objective(
-        form.loglik, inputs, sample, weights, groups, padded, len(layout.names)
+        form.loglik, inputs, sample, weights, groups, padded, len(layout.names), form.rows_each
     )
 
     def call_on(objective: Objective, unit: int, working: np.ndarray) -> tuple[Traced, tuple]:
@@ -113,6 +130,7 @@ def _assemble(
     def on_rows(rows: np.ndarray) -> Problem:
         return _assemble(
             recipe,
+            equations,
             form,
             sample.keeping(rows),
             weights and replace(weights, values=weights.values[rows]),
@@ -137,12 +155,18 @@ def _assemble(
         outcomes=outcomes,
         cov="robust" if pseudo else model.cov or "observed",
         pseudo=pseudo,
+        solve=None if model.maximises else estimators.solve,
+        filled=frozenset(equations.filled),
+        # In the order of the table, which is that of the terms that a dot stands for.
+        columns=tuple(
+            dict.fromkeys([*(name for name in sample.table.names if name in used), *used])
+        ),
         form=form,
         predictors=form.predictors,
         values=values,
         row_blocks=None if groups else objective.parts[0].blocks,
     )
-    _examine_designs(problem, form)
+    _examine_designs(problem, form, {name: by for name, (_, by) in equations.selected.items()})
     problem.starts = [
         working_start(layout, default, recipe.options.start, (problem.held, form.fixed[1]))
         for default in _default_starts(problem, form, inputs)
@@ -150,19 +174,26 @@ def _assemble(
     return problem
 
 
-def _examine_designs(problem: Problem, form: Parameterised) -> None:
+def _examine_designs(problem: Problem, form: Parameterised, selectors: Mapping[str, int]) -> None:
     """Omit collinear columns, and find for each index the coefficients that make it 1."""
     for slot, span in problem.layout:
         design = form.designs.get(slot.argument)
         if design is None or not design.width:
             continue
         ranks: dict[bytes, Rank] = {}
+        sample, values = problem.sample, problem.values
+        if slot.argument in selectors:
+            chosen = problem.outcomes[selectors[slot.argument]].values == 1
+            sample, values = (
+                sample.keeping(chosen),
+                {n: values[n][..., chosen] for n in design.factors},
+            )
         constant = problem.constants[slot.argument] = np.zeros(len(problem.fixed))
         for start in range(span.start, span.stop, design.width):  # each entry of a vector index
             entry = slice(start, start + design.width)
             free = ~problem.fixed[entry]
             if free.tobytes() not in ranks:
-                ranks[free.tobytes()] = rank = Rank(design, problem.values, problem.sample, free)
+                ranks[free.tobytes()] = rank = Rank(design, values, sample, free)
                 if rank.relations:
                     problem.notes.append(_collinear_note(rank, slot.argument, form.model))
             rank = ranks[free.tobytes()]
@@ -183,16 +214,6 @@ def _collinear_note(rank: Rank, index: str, model: Likelihood) -> Note:
     return Note(f"{place}{'; '.join(reasons[:10])}{more}. {verdict}", IdentificationWarning)
 
 
-class _Matrices(dict):
-    """Design matrices by index name, built when asked for."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-
-    def __missing__(self, index: str) -> np.ndarray:
-        return self._problem.matrix(index).T
-
-
 def _default_starts(
     problem: Problem, form: Parameterised, inputs: Mapping[str, Source]
 ) -> list[np.ndarray]:
@@ -201,8 +222,9 @@ def _default_starts(
     declared: dict[str, Any] = {}
     if (function := model.starting_values) is not None:
         weights = problem.weights.values if problem.weights else None
-        arguments = _as_given(model, problem.outcomes), weights, _Matrices(problem)
-        declared = dict(function(*arguments[: _arity(function)]))
+        designs = [estimators.rows_of(problem).x] if _arity(function) > 2 else []
+        declared = dict(function(_as_given(model, problem.outcomes), weights, *designs))
+        declared = estimators.scattered(problem, declared)
     levels = {k: v for k, v in declared.items() if k in model.indices and np.ndim(v) == 0}
     given, values = layout.select({k: v for k, v in declared.items() if k not in levels})
     start = np.where(given, values, layout.each("start"))
@@ -211,8 +233,6 @@ def _default_starts(
         offsets = inputs[offset_of(name)].pieces(some) if offset_of(name) in inputs else []
         if name in levels or name not in declared:
             start = start + constant * (levels.get(name, 0.0) - sum(o.mean() for o in offsets))
-    for at, relation in problem.relations.items():
-        start = start - start[at] * relation  # the same index, without the omitted column
     return [start] if declared else [start, start + sum(problem.constants.values()) / 2]
 
 

@@ -31,6 +31,7 @@ from dcjax.engine.objective import Objective, Part
 from dcjax.engine.tracing import Bound, Traced, spec
 from dcjax.engine.unchanged import remembered
 from dcjax.errors import DataError, DefinitionError, SpecificationError
+from dcjax.estimation import least_squares
 from dcjax.estimation.inputs import PRESENT, Options, build_objective, select_rows, unit_inputs
 from dcjax.estimation.problem import Predictor, Problem, working_start
 
@@ -221,12 +222,20 @@ class FunctionRecipe:
     group: str | None
     whole_sample: bool
     predict: Callable[..., Any] | None
+    # For least squares, in which `loglik` gives the residual: the formula, or (outcome column,).
+    least_squares: str | tuple[str] | None = None
 
     def respecified(self, model: Any, formula: Any, names: Any) -> FunctionRecipe:
         raise SpecificationError("A fit by dc.mle has no model or formula to change.")
 
     def bind(self, table: Table) -> Problem:
-        return _bind(self, table)
+        problem = _bind(self, table)
+        if self.least_squares is not None:
+            problem.solve = least_squares.solve
+            problem.title = "nls" + (
+                f": {self.least_squares}" if isinstance(self.least_squares, str) else ""
+            )
+        return problem
 
 
 def _bind(recipe: FunctionRecipe, table: Table) -> Problem:

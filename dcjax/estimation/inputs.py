@@ -66,7 +66,11 @@ def specs(inputs: Mapping[str, Source], length: tuple[int, ...] = ()) -> dict[st
 
 
 def row_blocks(
-    inputs: Mapping[str, Source], rows: int, weights: np.ndarray | None, parameters: int
+    inputs: Mapping[str, Source],
+    rows: int,
+    weights: np.ndarray | None,
+    parameters: int,
+    rows_each: int = 1,
 ) -> Blocks:
     numbers = sum(int(np.prod(source.shape)) for source in inputs.values())
     require_memory(
@@ -75,7 +79,9 @@ def row_blocks(
         "Use fewer rows or columns, or merge identical rows and give frequency weights.",
     )
     weight = Source.of(np.ones(1) if weights is None else weights)
-    return Blocks.empty(rows, 1, max(numbers, parameters)).adding({**inputs, WEIGHT: weight})
+    return Blocks.empty(rows, rows_each, max(numbers, parameters)).adding(
+        {**inputs, WEIGHT: weight}
+    )
 
 
 def gather(source: Source, rows: np.ndarray) -> np.ndarray:
@@ -92,11 +98,15 @@ def build_objective(
     groups: Groups | None,
     padded: bool,
     parameters: int,
+    rows_each: int = 1,
 ) -> Objective:
-    """`unit_function` takes the leading shape of a unit's inputs: () for a row, or (rows,)."""
+    """`unit_function` takes the leading shape of a unit's inputs: () for a row, or (rows,).
+
+    `rows_each` is how many plain rows a unit costs as much as, if it is simulated.
+    """
     values = None if weights is None else weights.values
     if groups is None:
-        blocks = row_blocks(inputs, sample.size, values, parameters)
+        blocks = row_blocks(inputs, sample.size, values, parameters, rows_each)
         return Objective([Part(Bound(each_unit, unit_function(())), blocks)], values)
     parts = []
     for units, rows, present in groups.by_length(padded):
@@ -104,7 +114,9 @@ def build_objective(
         grouped = {name: _grouped(source, rows) for name, source in inputs.items()}
         grouped[PRESENT] = Source.of(present.T)
         numbers = sum(int(np.prod(source.shape)) for source in grouped.values())
-        blocks = Blocks.empty(len(units), length, max(numbers, parameters)).adding(grouped)
+        blocks = Blocks.empty(len(units), max(length, rows_each), max(numbers, parameters)).adding(
+            grouped
+        )
         parts.append(Part(Bound(each_unit, unit_function((length,))), blocks, units))
     return Objective(parts, None).reweighted(
         None if values is None else groups.shared(values, "The weight")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -10,10 +11,10 @@ import jax
 import numpy as np
 
 from dcjax.data.design import Design
-from dcjax.definition.arguments import Column, Index, Present
+from dcjax.definition.arguments import Column, Draws, Given, Index, Instruments, Present
 from dcjax.definition.layout import Layout, Slot
 from dcjax.definition.likelihood import Declared, Likelihood
-from dcjax.definition.outcomes import Encoded
+from dcjax.definition.outcomes import MOST_LEVELS, Encoded
 from dcjax.definition.parameters import Parameter, Real
 from dcjax.diagnosis import authoring
 from dcjax.engine.tracing import Bound, Traced
@@ -46,8 +47,16 @@ class Parameterised:
         self.signature = Signature(
             self.layout,
             tuple(
-                (name, _ROLES.get(type(kind), "parameter")) for name, kind in model.kinds.items()
+                (
+                    name,
+                    kind
+                    if isinstance(kind, Draws | Given)
+                    else _ROLES.get(type(kind), "parameter"),
+                )
+                for name, kind in model.kinds.items()
+                if not isinstance(kind, Instruments)
             ),
+            tuple(model.arguments),
             tuple(
                 (name, index.base_position(self.levels or ())) for name, index in by_level.items()
             ),
@@ -56,6 +65,20 @@ class Parameterised:
         )
         self._traces: dict[tuple[int, ...], Traced] = {}
         self.predictors = self._predictors()
+
+    @functools.cached_property
+    def inputs(self) -> dict[str, Design]:
+        """The designs that the likelihood reads."""
+        return self._designs_for(
+            n
+            for n in self.model.arguments
+            if not isinstance(self.model.kinds[n], Instruments | Given)
+        )
+
+    @property
+    def rows_each(self) -> int:
+        """How many plain rows an observation costs as much as, which sets the size of a block."""
+        return max([1, *(k.count // 8 for k in self.model.kinds.values() if isinstance(k, Draws))])
 
     def _entries(self, index: Index) -> list[Any] | None:
         """The labels of a vector index's free entries."""
@@ -95,7 +118,8 @@ class Parameterised:
         model = self.model
 
         def trace() -> Traced:
-            examples = self.signature.examples(length)
+            outcome, given = self.signature.examples(length)
+            examples = outcome, {name: given[name] for name in model.arguments}
             function = authoring.trace(lambda y, rest: model(y, **rest), examples, model.name)
             summed = ", summed over its rows" if length else ""
             expected = f"one number: the log-likelihood of one observation{summed}"
@@ -107,6 +131,8 @@ class Parameterised:
         return self._traces[length]
 
     def loglik(self, length: tuple[int, ...] = ()) -> UnitFunction:
+        if not self.model.maximises:
+            return Bound(calls.nothing)
         return Bound(calls.loglik, self.signature, self.traced(length))
 
     def _freeze(
@@ -119,7 +145,8 @@ class Parameterised:
 
     def _designs_for(self, names: Iterable[str]) -> dict[str, Design]:
         names = [OUTCOME if name == self.model.outcome_argument else name for name in names]
-        wanted = [each for name in names for each in (name, offset_of(name))]
+        given = {n: kind.index for n, kind in self.model.kinds.items() if isinstance(kind, Given)}
+        wanted = [each for name in names for each in (name, offset_of(given.get(name, name)))]
         return {name: self.designs[name] for name in wanted if name in self.designs}
 
     def _labels(self, shape: tuple[int, ...]) -> tuple[Any, ...] | None:
@@ -131,11 +158,17 @@ class Parameterised:
     @functools.cached_property
     def support(self) -> calls.Support | None:
         """Every possible outcome of a row, where the likelihood alone gives their chances."""
-        if self.model.group is not None or not all(outcome.levels for outcome in self.outcomes):
+        model = self.model
+        by_row = model.maximises and model.group is None and not model.selected
+        if not by_row or not all(outcome.levels for outcome in self.outcomes):
+            return None
+        if math.prod(len(outcome.levels or ()) for outcome in self.outcomes) > MOST_LEVELS:
             return None
         # An outcome that is also a regressor would have to change along with the outcome.
         designs = [design for name, design in self.designs.items() if name != OUTCOME]
-        regressors = {v for design in designs for f in design.factors.values() for v in f.variables}
+        regressors = {
+            v for d in designs for f in d.factors.values() for v in (f.name, *f.variables)
+        }
         if regressors & {outcome.name for outcome in self.outcomes}:
             return None
         return calls.support_of(self.outcomes)[0]
@@ -144,31 +177,46 @@ class Parameterised:
         assert self.support is not None
         return Bound(function, self.signature, self.traced(), self.support[skip:])
 
+    def declared_predictor(self, name: str, part: Declared) -> Predictor:
+        freeze = functools.partial(self._freeze, part)
+        traced = remembered(part.function, (self.signature, "prediction"), freeze)
+        authoring.require_shape(traced, (0, 1), name, "a number or a vector for one row")
+        function = Bound(calls.prediction, self.signature, traced, part.arguments)
+        labels = part.labels or self._labels(traced.result.shape)
+        return Predictor(
+            name,
+            function,
+            self._designs_for(part.arguments),
+            labels,
+            part.lower,
+            part.upper,
+            rows_each=self.rows_each,
+        )
+
     def _predictors(self) -> dict[str, Predictor]:
-        model, signature, predictors = self.model, self.signature, {}
-        for name, part in model.predictions.items():
-            freeze = functools.partial(self._freeze, part)
-            traced = remembered(part.function, (signature, "prediction"), freeze)
-            authoring.require_shape(traced, (0, 1), name, "a number or a vector for one row")
-            function = Bound(calls.prediction, signature, traced, part.arguments)
-            designs, labels = self._designs_for(part.arguments), self._labels(traced.result.shape)
-            predictors[name] = Predictor(name, function, designs, labels, part.lower, part.upper)
+        model, signature = self.model, self.signature
+        predictors = {
+            name: self.declared_predictor(name, part) for name, part in model.predictions.items()
+        }
+        # Of many outcomes, the joint probabilities are rarely what is wanted first.
         if self.support is not None and "probability" not in predictors:
             event_only = len(self.support) == 2 and not signature.integer[0]
             probability = Predictor(
                 "probability",
                 self._over_support(calls.probabilities, skip=event_only),
-                self._designs_for(model.kinds),
+                self._designs_for(model.arguments),
                 None if event_only else calls.support_of(self.outcomes)[1],
                 lower=0.0,
                 upper=1.0,
+                rows_each=self.rows_each,
                 total=self._over_support(calls.total_probability),
             )
-            predictors = {"probability": probability, **predictors}
+            first = {"probability": probability} if len(self.outcomes) < 3 else {}
+            predictors = {**first, **predictors, "probability": probability}
         examples = signature.examples(())[1]
         for name, index in model.indices.items():
             labels = tuple(index.labels) if index.labels else self._labels(examples[name].shape)
-            key = "index" if name in predictors else name
+            key = f"{name}_index" if name in predictors else name
             function, designs = Bound(calls.index, signature, name), self._designs_for([name])
             predictors.setdefault(key, Predictor(key, function, designs, labels, default=False))
         return predictors
@@ -177,7 +225,7 @@ class Parameterised:
 
     def density(self) -> Callable[..., Any] | None:
         """A row's log-likelihood at several outcomes: a function of (outcomes, working, inputs)."""
-        by_row = self.model.group is None
+        by_row = self.model.maximises and self.model.group is None
         return Bound(calls.logliks, self.signature, self.traced()) if by_row else None
 
     def quadrature(self) -> UnitFunction | None:
@@ -194,7 +242,7 @@ class Parameterised:
 
     def sampler(self) -> Predictor | None:
         draw = self.model.draw
-        if draw is not None and self.model.group is None:
+        if draw is not None:
             # JAX's own samplers work partly in float32, which is harmless in a draw.
             traced = self._freeze(draw, jax.eval_shape(jax.random.key, 0), trace=authoring.attempt)
             function = Bound(calls.draw_as_declared, self.signature, traced, draw.arguments)
@@ -204,4 +252,4 @@ class Parameterised:
         function, total = map(
             self._over_support, (calls.draw_from_support, calls.total_probability)
         )
-        return Predictor("draw", function, self._designs_for(self.model.kinds), total=total)
+        return Predictor("draw", function, self._designs_for(self.model.arguments), total=total)

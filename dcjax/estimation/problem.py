@@ -48,6 +48,8 @@ class Predictor:
     total: UnitFunction | None = None
     # Columns that the function needs as integers, so that they have no derivative.
     whole_numbers: frozenset[str] = frozenset()
+    rows_each: int = 1  # how many plain rows one costs as much as
+    has_errors: bool = True
     default: bool = True  # whether it may be used without being asked for by name
 
 
@@ -70,7 +72,11 @@ class Problem:
     outcomes: tuple[Encoded, ...] = ()
     cov: str = "observed"
     pseudo: bool = False  # whether the likelihood is not meant as the true distribution
-    maximises: bool = True  # False for estimating equations
+    # How to estimate it, if that is not by maximising the objective.
+    solve: Callable[[Problem, Any], Any] | None = None
+    # For regressors that an earlier fit made: given a sum's derivatives in them by row, each row's
+    # share in the error that the earlier fit brings to that sum.
+    generated: Mapping[str, Callable[[np.ndarray], np.ndarray]] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
     # For coefficients on a design: where they lie, and a root of the design's second moments.
     roots: list[tuple[slice, np.ndarray]] = field(default_factory=list)
@@ -79,6 +85,7 @@ class Problem:
     sources: dict[int, tuple[str, ...]] = field(default_factory=dict)  # their variables
     predictors: Mapping[str, Predictor] = field(default_factory=dict)
     values: Mapping[str, np.ndarray] = field(default_factory=dict)  # of the factors
+    filled: frozenset[str] = frozenset()  # factors whose values hold filler on some rows
     row_blocks: Blocks | None = None  # the designs row by row, if the objective has them so
     form: Parameterised | None = None  # for a model with formulas
     columns: tuple[Hashable, ...] = ()  # that the likelihood reads
@@ -95,6 +102,10 @@ class Problem:
     @property
     def fixed_values(self) -> np.ndarray:
         return self.layout.select(self.recipe.options.fixed or {})[1]
+
+    @property
+    def maximises(self) -> bool:
+        return self.solve is None
 
     @property
     def seed(self) -> int | None:
@@ -159,6 +170,8 @@ class Problem:
     ) -> Problem:
         """The problem with another model, formula or options, on exactly the same rows."""
         recipe, sample = self.recipe, self.sample
+        if self.generated:
+            raise SpecificationError("A second step is changed by calling dc.two_step again.")
         recipe = replace(recipe, options=replace(recipe.options, rows=sample.rows, **options))
         if model is not None or formula is not None:
             recipe = recipe.respecified(

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from dcjax.definition.arguments import Draws, Given
 from dcjax.definition.layout import Layout
 from dcjax.definition.outcomes import Encoded
 from dcjax.engine.tracing import Traced, spec
+from dcjax.estimation.draws import uniforms
 from dcjax.estimation.inputs import PRESENT
 
 OUTCOME = "(outcome)"
@@ -36,8 +38,9 @@ class Signature:
     """How each argument of a likelihood is made. It holds no data, and keys compiled code."""
 
     layout: Layout
-    # Each argument with its role: "index", "column", "present" or "parameter".
-    roles: tuple[tuple[str, str], ...]
+    # Each argument with its role: "index", "column", "present", "parameter", or its own kind.
+    roles: tuple[tuple[str, str | Draws | Given], ...]
+    taken: tuple[str, ...]  # those that the likelihood itself takes
     bases: tuple[tuple[str, int], ...]  # where a vector index has its entry of 0
     integer: tuple[bool, ...]  # for each outcome
     several: bool  # whether the likelihood takes its outcomes as a tuple
@@ -45,8 +48,8 @@ class Signature:
     def arguments(self, names: Iterable[str], working: Array, unit: Unit) -> dict[str, Array]:
         parameters, roles, bases = self.layout.unpack(working), dict(self.roles), dict(self.bases)
 
-        def index(name: str) -> Array:
-            value = unit[name] @ parameters[name].T
+        def index(name: str, design: str) -> Array:
+            value = unit[design] @ parameters[name].T
             if offset_of(name) in unit:
                 offset = unit[offset_of(name)].sum(axis=-1)
                 value += offset if parameters[name].ndim == 1 else offset[..., None]
@@ -54,16 +57,25 @@ class Signature:
                 value = jnp.insert(value, bases[name], 0.0, axis=-1)
             return value + unit[shift_of(name)] if shift_of(name) in unit else value
 
-        makers = {
-            "index": index,
-            "column": unit.__getitem__,
-            "present": lambda _: unit[PRESENT] > 0,
-            "parameter": parameters.__getitem__,
-        }
-        # The one name without a role is that of the outcome.
-        return {
-            n: makers[roles[n]](n) if n in roles else self.outcome(unit[OUTCOME]) for n in names
-        }
+        def argument(name: str) -> Any:
+            match roles.get(name):
+                case "index":
+                    return index(name, name)
+                case "parameter":
+                    return parameters[name]
+                case "column":
+                    return unit[name]
+                case "present":
+                    return unit[PRESENT] > 0
+                case Given(index=of):
+                    return index(of, name)
+                case Draws(count=count, dimension=dimension):
+                    # Predictions have no shift, and the rows of a group share theirs.
+                    shift = unit[name].reshape(-1, dimension)[0] if name in unit else 0.0
+                    return uniforms(count, dimension, shift)
+            return self.outcome(unit[OUTCOME])
+
+        return {name: argument(name) for name in names}
 
     def outcome(self, values: Array) -> Any:
         """The outcome as the likelihood takes it, from numbers with outcomes on the last axis."""
@@ -78,7 +90,11 @@ class Signature:
         kinds, bases = {slot.argument: slot.kind for slot in self.layout.slots}, dict(self.bases)
         arguments = {}
         for name, role in self.roles:
-            if role == "index":
+            if isinstance(role, Draws):
+                arguments[name] = spec((role.count, role.dimension))
+            elif isinstance(role, Given):
+                arguments[name] = spec(length)
+            elif role == "index":
                 entries = tuple(size + (name in bases) for size in kinds[name].shape[:-1])
                 arguments[name] = spec(length + entries)
             elif role == "parameter":
@@ -89,11 +105,16 @@ class Signature:
         return tuple(outcomes) if self.several else outcomes[0], arguments
 
     def call(self, working: Array, unit: Unit) -> tuple[Any, dict[str, Array]]:
-        return self.outcome(unit[OUTCOME]), self.arguments(dict(self.roles), working, unit)
+        return self.outcome(unit[OUTCOME]), self.arguments(self.taken, working, unit)
 
 
 def loglik(signature: Signature, traced: Traced, working: Array, unit: Unit) -> Array:
     return traced(*signature.call(working, unit))
+
+
+def nothing(working: Array, unit: Unit) -> Array:
+    """Stands in for the log-likelihood of an estimator that has none."""
+    return jnp.zeros(())
 
 
 def declared(
@@ -125,7 +146,7 @@ def support_of(outcomes: Iterable[Encoded]) -> tuple[Support, tuple[Hashable, ..
 def logliks(
     signature: Signature, traced: Traced, outcomes: Any, working: Array, unit: Unit
 ) -> Array:
-    arguments = signature.arguments(dict(signature.roles), working, unit)
+    arguments = signature.arguments(signature.taken, working, unit)
     return jax.vmap(lambda y: traced(signature.outcome(y), arguments))(jnp.asarray(outcomes))
 
 

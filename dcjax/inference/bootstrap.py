@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from dcjax.errors import ConvergenceError, DcjaxError, SeparationError, SpecificationError
-from dcjax.estimation.optimum import Optimum, Solver, estimate
+from dcjax.estimation.optimum import Optimum
 from dcjax.estimation.problem import Problem
+from dcjax.estimation.search import Solver, estimate
 from dcjax.inference import sandwich
 from dcjax.inference.cov_kinds import Bootstrap
 from dcjax.solvers.progress import Progress

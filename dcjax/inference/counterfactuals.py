@@ -50,9 +50,9 @@ def compared(
     def at(working: np.ndarray) -> Any:
         return tuple(map(lines, base.at(working), changed.at(working)))
 
-    def deviations(working: np.ndarray) -> np.ndarray:
+    def deviations(working: np.ndarray, own: bool) -> np.ndarray:
         assert base.deviations and changed.deviations
-        return lines(base.deviations(working), changed.deviations(working))
+        return lines(base.deviations(working, own), changed.deviations(working, own))
 
     terms = np.repeat(["baseline", "scenario", "change"], len(new))
     labels = pd.concat([new] * 3, ignore_index=True).assign(term=terms)[["term", *new.columns]]
@@ -64,5 +64,6 @@ def compared(
         np.where(levels, base.lower, -np.inf),
         np.where(levels, base.upper, np.inf),
         deviations if base.deviations and changed.deviations else None,
+        base.has_errors,
     )
     return target, rows[1]

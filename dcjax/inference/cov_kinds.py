@@ -90,7 +90,7 @@ def check(kind: object) -> None:
             'Say what to cluster on, as in cov=dc.cluster("id") or dc.bootstrap(999, "id").'
         )
     if not isinstance(kind, Cluster | Bootstrap | KrinskyRobb | None):
-        require_choice("cov", kind, (*MODEL_BASED, "robust"))
+        require_choice("cov", kind, (*MODEL_BASED, "classical", "robust"))
 
 
 def analytic(kind: Kind | None) -> str | Cluster | None:
@@ -107,7 +107,17 @@ def columns_of(kind: Kind | None) -> tuple[Hashable, ...]:
 
 def choose(problem: Problem, kind: Kind | None, current: Kind | None = None) -> Kind:
     """The covariance that was asked for, if it is valid, or else the problem's default."""
+    kind = "observed" if isinstance(kind, str) and kind == "classical" else kind
     check(kind)
+    if problem.generated and (kind in MODEL_BASED or isinstance(kind, KrinskyRobb)):
+        raise SpecificationError(
+            'That covariance would ignore the first step. Use "robust", dc.cluster(...) or '
+            "dc.bootstrap(...)."
+        )
+    if not problem.maximises and kind in ("expected", "opg"):
+        raise SpecificationError(
+            f'`{problem.title}` has no likelihood, so no "{kind}" information.'
+        )
     if isinstance(kind, KrinskyRobb):
         base = analytic(choose(problem, kind.cov or analytic(current)))
         return KrinskyRobb(kind.draws, kind.seed, base)

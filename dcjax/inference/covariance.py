@@ -34,6 +34,7 @@ class Covariance:
     root: np.ndarray | None
     clusters: tuple[int, ...] = ()
     notes: tuple[Note, ...] = ()
+    df: float | None = None  # if tests and intervals use Student's t
     draws: np.ndarray | None = None  # of the working parameters, a row for each; NaN if it failed
 
     @property
@@ -45,8 +46,8 @@ def covariance(problem: Problem, optimum: Optimum, kind: Kind) -> Covariance:
     if isinstance(kind, Bootstrap | KrinskyRobb):
         if optimum.root is None or optimum.weak is not None or optimum.on_edge.any():
             raise SpecificationError(
-                "Resampling is not valid at a boundary, or where a parameter is infinite or not "
-                "identified. Remove or fix the parameters that the fit's notes name."
+                "Resampling is not valid where there are no standard errors, at a boundary, or "
+                "where a parameter is infinite or not identified. See the fit's notes."
             )
         kind = replace(kind, seed=(problem.seed or 0) if kind.seed is None else kind.seed)
         if isinstance(kind, Bootstrap):
@@ -54,6 +55,10 @@ def covariance(problem: Problem, optimum: Optimum, kind: Kind) -> Covariance:
         return _drawn(problem, optimum, kind)
     if isinstance(kind, Cluster):
         return _clustered(problem, optimum, kind)
+    if kind == "observed" and not problem.maximises:
+        if optimum.classical is None and optimum.root is not None:
+            raise SpecificationError(f'`{problem.title}` has no classical errors. Use "robust".')
+        return Covariance(kind, "classical", optimum.classical, df=optimum.df)
     root, working = optimum.root, optimum.working
     if root is not None and kind == "robust":
         power = sandwich.weight_power(problem)
@@ -95,7 +100,11 @@ def _drawn(problem: Problem, optimum: Optimum, kind: KrinskyRobb) -> Covariance:
     shocks = np.random.default_rng(kind.seed).normal(size=(kind.draws, base.root.shape[1]))
     description = f"Krinsky-Robb, {kind.draws:,} draws; {base.description}"
     return replace(
-        base, kind=kind, description=description, draws=optimum.working + shocks @ base.root.T
+        base,
+        kind=kind,
+        df=None,
+        description=description,
+        draws=optimum.working + shocks @ base.root.T,
     )
 
 
@@ -117,4 +126,4 @@ def _bootstrapped(problem: Problem, optimum: Optimum, kind: Bootstrap) -> Covari
     counts = () if kind.cluster is None else (resampler.size,)
     if counts:
         description += f" by {kind.cluster} ({resampler.size:,} clusters)"
-    return Covariance(kind, description, root, counts, tuple(notes), draws)
+    return Covariance(kind, description, root, counts, tuple(notes), draws=draws)

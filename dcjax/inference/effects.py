@@ -65,7 +65,7 @@ def observed_scenario(estimated: Estimated, where: Where) -> Scenario:
         raise DataError("No rows are left once those with missing values are dropped.")
     require_probabilities(estimated, scenario)
     known = {"".join(name.split()): name for name in [*scenario.variables, *scenario.factors]}
-    held = set()
+    held = set(estimated.problem.generated) & set(scenario.variables)
     for name in [where.hold] if isinstance(where.hold, str) else where.hold:
         if "".join(name.split()) not in known:
             raise SpecificationError(
@@ -228,11 +228,13 @@ def averaged(
     effects, withheld, gaps = _estimable(estimated, effects)
     problem, width = estimated.problem, len(observed.predictor.labels or [0])
 
-    def collect(evaluate: Callable[[Batch, Callable[[], None]], np.ndarray]) -> np.ndarray:
+    def collect(
+        evaluate: Callable[[Batch, Callable[[], None]], np.ndarray], rows: Scenario = observed
+    ) -> np.ndarray:
         """A row for each line of the table: by effect first, so that its lines lie together."""
         tables = []
         with Progress("Effects", None) as progress:
-            for _, scenario in _scenarios(observed, where):
+            for _, scenario in _scenarios(rows, where):
                 found = {}
                 for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
                     found.update(
@@ -254,24 +256,41 @@ def averaged(
             table[loads_on(table[:, 1:], *problem.aliases(gaps))] = np.nan
         return table[:, 0], table[:, 1:]
 
-    def deviations(working: np.ndarray) -> np.ndarray:
+    def on_rows(working: np.ndarray, scenario: Scenario, centred: bool) -> np.ndarray:
+        """Each row's part of each average, as `collect` arranges them."""
+
         def of(batch: Batch, _: Any) -> np.ndarray:
-            scenario, values = batch.base, batch.by_row(working)
-            values = values - np.average(values, axis=-1, weights=scenario.weights, keepdims=True)
+            base, values = batch.base, batch.by_row(working)
+            if centred:
+                values = values - np.average(values, axis=-1, weights=base.weights, keepdims=True)
             spread = np.zeros((*values.shape[:-1], problem.sample.size))
-            rows = np.searchsorted(problem.sample.positions, scenario.sample.positions)
-            spread[..., rows] = values / scenario.total_weight
+            rows = np.searchsorted(problem.sample.positions, base.sample.positions)
+            spread[..., rows] = values / base.total_weight
             return spread
 
-        return collect(of)
+        return collect(of, scenario)
+
+    def deviations(working: np.ndarray, own: bool) -> np.ndarray:
+        shares = on_rows(working, observed, centred=True) * own
+        for name, carry in problem.generated.items():
+            if name in observed.variables:
+                # Rows do not interact, so one central difference gives the slope on each of them.
+                step = 1e-5 * observed.sample.numbers(name).std()
+                up, down = (
+                    on_rows(working, observed.shifted(name, s), False) for s in (step, -step)
+                )
+                shares += carry((up - down) / (2 * step))
+        return shares
 
     rows = [_labels(observed, effects, point) for point, _ in _scenarios(observed, where)]
-    own_rows = where.data is None and not where.at_means and problem.groups is None
+    own_rows = where.data is None and problem.groups is None
+    own_rows &= not where.at_means or not observed.held.isdisjoint(problem.generated)
     return Target(
         _index([row for same in zip(*rows, strict=True) for row in same]),
         at,
         lambda draws: collect(lambda batch, advance: batch.averages_at(draws, advance)),
         deviations=deviations if own_rows else None,
+        has_errors=observed.predictor.has_errors,
     )
 
 

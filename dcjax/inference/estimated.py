@@ -87,9 +87,12 @@ class Estimated:
             gradients,
             unconditional=unconditional,
         )
+        if not target.has_errors:
+            return replace(found, notes=["The function is estimated too, so no errors are given."])
         if self.covariance.root is None:
             return found
-        extra = self._deviations(target) if unconditional else None
+        carried = self.problem.generated and target.deviations
+        extra = self._deviations(target, unconditional) if unconditional or carried else None
         if self.covariance.draws is not None:
             found = self._resampled(found, extra)
         elif extra is not None and self.covariance.robust:
@@ -104,13 +107,13 @@ class Estimated:
         found.root[undetermined] = np.nan
         return found
 
-    def _deviations(self, target: Target) -> np.ndarray:
+    def _deviations(self, target: Target, own: bool) -> np.ndarray:
         if target.deviations is None:
             raise SpecificationError(
                 "`unconditional` is for averages over the fit's own rows, so it cannot go with "
                 "`data`, with the means, or with observations of several rows."
             )
-        return np.nan_to_num(target.deviations(self.optimum.working))
+        return np.nan_to_num(target.deviations(self.optimum.working, own))
 
     def _root_of_sum(self, terms: np.ndarray) -> np.ndarray:
         terms = np.nan_to_num(terms)

@@ -17,11 +17,21 @@ def check_level(level: float) -> None:
 
 
 def interval(
-    values: np.ndarray, errors: np.ndarray, lower: Any, upper: Any, level: float
+    values: np.ndarray,
+    errors: np.ndarray,
+    lower: Any,
+    upper: Any,
+    level: float,
+    df: float | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Symmetric on the log scale next to one bound, and on the logit scale between two."""
     check_level(level)
-    margin = NormalDist().inv_cdf((1 + level) / 2) * errors
+    if df is None:
+        margin = NormalDist().inv_cdf((1 + level) / 2) * errors
+    else:
+        from scipy.special import stdtrit
+
+        margin = stdtrit(df, (1 + level) / 2) * errors
 
     def limit(margin: np.ndarray) -> np.ndarray:
         above, below = values - lower, upper - values
@@ -41,6 +51,10 @@ def interval(
         return limit(-margin), limit(margin)
 
 
-def two_sided_p(statistics: np.ndarray) -> np.ndarray:
+def two_sided_p(statistics: np.ndarray, df: float | None = None) -> np.ndarray:
+    if df is not None:
+        from scipy.special import stdtr
+
+        return 2 * stdtr(df, -np.abs(statistics))
     # `math.erfc` saves importing scipy.special, which takes longer than most fits.
     return np.array([math.erfc(abs(z) / math.sqrt(2)) for z in statistics])

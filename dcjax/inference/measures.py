@@ -86,6 +86,7 @@ def fit_measures(estimated: Estimated) -> dict[str, float]:
     measures = {"nobs": n, "parameters": k}
     if problem.maximises:
         measures["loglik"] = loglik
+    measures |= estimated.optimum.measures
     # Information criteria count a parameter against a true likelihood.
     true = problem.maximises and not problem.sampled and not problem.pseudo
     if true:
@@ -112,7 +113,7 @@ def fit_measures(estimated: Estimated) -> dict[str, float]:
             )  # undoes the scale of sampling weights
             measures |= _pseudo_r2(loglik * per_unit, null.loglik * per_unit, k, n)
     if problem.groups is None and len(problem.outcomes) == 1:
-        measures |= estimated.remembered("measures", _from_predictions)
+        measures = estimated.remembered("measures", _from_predictions) | measures
     return measures
 
 
@@ -120,7 +121,7 @@ def has_pseudo_r2(estimated: Estimated) -> bool:
     """A density's logarithm depends on the units of the outcome, so its ratios mean nothing."""
     problem = estimated.problem
     counts = all(kind.name == "count" for kind in problem.formulas().model.outcomes)
-    return problem.discrete or (counts and not problem.pseudo)
+    return problem.maximises and (problem.discrete or (counts and not problem.pseudo))
 
 
 def _pseudo_r2(loglik: float, null: float, k: int, n: float) -> dict[str, float]:

@@ -48,7 +48,10 @@ def by_row(
     Both are NaN where they depend on one of the `omitted` columns.
     """
     optimum, root = estimated.optimum, estimated.covariance.root
-    if errors and root is not None:  # with draws too: each row at each draw would be too many
+    known = batch.base.predictor.has_errors
+    if (
+        errors and known and root is not None
+    ):  # with draws too: each row at each draw would be too many
         values, spread = batch.spread_by_row(optimum.working, root)
     else:
         values = batch.by_row(optimum.working)

@@ -30,8 +30,10 @@ class Target:
     at_many: Callable[[np.ndarray], np.ndarray]  # a column of values for each row of parameters
     lower: Any = -math.inf
     upper: Any = math.inf
-    # For an average over the fit's rows: each row's deviation from it, over the total weight.
-    deviations: Callable[[np.ndarray], np.ndarray] | None = None
+    # For an average over the fit's rows: each row's share in its error, other than through the
+    # parameters. That comes through generated regressors and, if asked for, the row's own value.
+    deviations: Callable[[np.ndarray, bool], np.ndarray] | None = None
+    has_errors: bool = True
 
     @classmethod
     def of(cls, index: pd.Index, function: Any, *constants: np.ndarray, **bounds: Any) -> Target:
@@ -51,14 +53,15 @@ class Target:
             values, gradients = outer.at(inner)
             return values, _product(gradients, inner_gradients)
 
-        def deviations(working: np.ndarray) -> np.ndarray:
+        def deviations(working: np.ndarray, own: bool) -> np.ndarray:
             assert self.deviations is not None
-            return _product(outer.at(self.at(working)[0])[1], self.deviations(working))
+            return _product(outer.at(self.at(working)[0])[1], self.deviations(working, own))
 
         return replace(
             outer,
             at=at,
             at_many=lambda draws: outer.at_many(self.at_many(draws).T),
+            has_errors=self.has_errors,
             deviations=deviations if self.deviations else None,
         )
 

@@ -37,6 +37,15 @@ def _slope(loglik: Any, index: str, shape: tuple[int, ...], working: Any, unit: 
     return jax.grad(_shifted(loglik, index, working, unit))(jnp.zeros(shape))
 
 
+def index_score(estimated: Estimated, index: str | None) -> Bound:
+    """A row's generalised residual, as a function of the working parameters and its inputs."""
+    problem, form = estimated.problem, estimated.problem.formulas()
+    if not problem.maximises or problem.groups is not None:
+        raise SpecificationError("That residual needs a likelihood for each row.")
+    index = index or next(iter(form.model.indices))
+    return Bound(_slope, form.loglik(), index, form.signature.examples(())[1][index].shape)
+
+
 def _shortfall(loglik: Any, index: str, working: Any, unit: Any) -> Any:
     """How much higher the row's likelihood would be with an index of its own."""
     function = _shifted(loglik, index, working, unit)
@@ -84,21 +93,29 @@ def _residuals(estimated: Estimated, kind: str, index: str) -> np.ndarray:
             return np.atleast_2d(
                 gaps if kind == "response" else np.where(gaps == 0, 0, gaps / np.sqrt(variance))
             )
-    if not problem.maximises or problem.groups is not None:
-        raise SpecificationError(f"A {kind} residual needs a likelihood for each row.")
-    shape = form.signature.examples(())[1][index].shape
-    slopes = _by_row(estimated, Bound(_slope, form.loglik(), index, shape))
+    slopes = _by_row(estimated, index_score(estimated, index))
     if kind == "generalized":
         return slopes
     if problem.discrete:  # a saturated model gives the observed outcome a probability of 1
         shortfall = -problem.objective.contributions(estimated.optimum.working)
     else:
         shortfall = _by_row(estimated, Bound(_shortfall, form.loglik(), index))[0]
-    return np.atleast_2d(np.sqrt(2 * np.abs(shortfall)) * (1 if shape else np.sign(slopes[0])))
+    return np.atleast_2d(
+        np.sqrt(2 * np.abs(shortfall)) * (1 if len(slopes) > 1 else np.sign(slopes[0]))
+    )
 
 
-def residuals(estimated: Estimated, kind: str, index: str | None) -> pd.Series | pd.DataFrame:
-    kind = kind.replace("generalised", "generalized")
+def residuals(
+    estimated: Estimated, kind: str | None, index: str | None
+) -> pd.Series | pd.DataFrame:
+    problem = estimated.problem
+    if problem.form is None and not problem.maximises and kind in (None, "response"):
+        residual = problem.recipe.bind(problem.sample.table).objective  # of least squares
+        values = residual.contributions(estimated.optimum.working)
+        return aligned(problem.sample, values[None], ["response"])["response"]
+    kind = (kind or ("generalized" if problem.maximises else "response")).replace(
+        "generalised", "generalized"
+    )
     require_choice("kind", kind, KINDS)
     problem, indices = estimated.problem, estimated.problem.formulas().model.indices
     index = next(iter(indices)) if index is None else index

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dcjax.data import columns
+from dcjax.data.design import take
 from dcjax.data.factors import Factor
 from dcjax.data.sample import Sample
 from dcjax.data.table import Table
@@ -18,19 +19,23 @@ from dcjax.engine.blocks import WEIGHT, Blocks
 from dcjax.errors import DataError, SpecificationError, suggestion
 from dcjax.estimation.inputs import row_blocks, sources
 from dcjax.estimation.problem import Predictor, Problem
-from dcjax.estimation.signature import OUTCOME
 from dcjax.inference.term_slopes import factor_derivative
 
 
 def choose_predictor(problem: Problem, name: str | None) -> Predictor:
     predictors = problem.predictors
+    if name is None and not problem.maximises and not any(p.default for p in predictors.values()):
+        raise SpecificationError(
+            f"`{problem.title}` does not give the distribution of the outcome, or needs its rows "
+            'to do so: see dc.load(path, data=data). Its index is prediction="index".'
+        )
     if name is None:
         name = next((name for name, each in predictors.items() if each.default), None)
         if name is None:
             others = f" Or ask for one by name. {suggestion('', predictors)}" if predictors else ""
             raise SpecificationError(
                 f"`{problem.title}` has no prediction. Declare one with "
-                f'@{problem.title}.prediction("mean"), or pass `predict=` to dc.mle.{others}'
+                f'@model.prediction("mean"), or pass `predict=` to dc.mle.{others}'
             )
     if name not in predictors:
         raise SpecificationError(f"There is no prediction `{name}`. {suggestion(name, predictors)}")
@@ -58,11 +63,11 @@ class Scenario:
         """The rows of the fit, or of other data, on which the prediction can be made."""
         factors = [f for design in predictor.designs.values() for f in design.factors.values()]
         weights = problem.weights if weighted else None
-        if (
-            data is None
-            and all(factor.name in problem.values for factor in factors)
-            and OUTCOME not in predictor.designs
-        ):
+        ready = problem.values.keys() - problem.filled
+        laid_out = (
+            problem.form is not None and predictor.designs.keys() <= problem.form.inputs.keys()
+        )
+        if data is None and laid_out and ready.issuperset(factor.name for factor in factors):
             values = None if problem.weights is None else problem.weights.values
             return cls(predictor, problem.sample, problem.values, values, problem.row_blocks)
         table = problem.sample.table if data is None else Table(data)
@@ -116,9 +121,23 @@ class Scenario:
     def forcing(self, factor: str, value: np.ndarray) -> Scenario:
         return replace(self, forced={**self.forced, factor: value})
 
+    def shifted(self, name: str, amount: float) -> Scenario:
+        """As if the data had held a little more of a variable."""
+        factors = self.factors.values()
+        data = {
+            v: self.sample.column(v).reset_index(drop=True) for f in factors for v in f.variables
+        }
+        other = Sample(Table({**data, name: self.sample.numbers(name) + amount}))
+        moved = {f.name: f.values(other) for f in factors if name in f.variables}
+        sample = Sample(self.sample.table, self.sample.rows)
+        sample.override(name, other.numbers(name))
+        return replace(
+            self, sample=sample, observed={**self.observed, **moved}, observed_blocks=None
+        )
+
     def within(self, rows: np.ndarray) -> Scenario:
-        sample = Sample(self.sample.table, self.sample.positions[rows])
-        observed = {name: self.observed[name][..., rows] for name in self.factors}
+        sample = self.sample.taking(rows)
+        observed = {name: take(self.observed[name], rows) for name in self.factors}
         weights = None if self.weights is None else self.weights[rows]
         return replace(
             self, sample=sample, observed=observed, weights=weights, observed_blocks=None
@@ -231,7 +250,8 @@ class Scenario:
             return self.observed_blocks.only([*designs, WEIGHT])
         single = self.at_means and all(values.shape[-1] == 1 for values in self.values.values())
         rows, weights = (1, None) if single else (self.sample.size, self.weights)
-        return row_blocks(sources(designs, self.values), rows, weights, 1)
+        inputs = sources(designs, self.values)
+        return row_blocks(inputs, rows, weights, 1, self.predictor.rows_each)
 
 
 def _number(name: str, value: Any) -> np.ndarray:

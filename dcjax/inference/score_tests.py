@@ -12,8 +12,9 @@ from dcjax.diagnosis.rank import independent, triangular_root
 from dcjax.engine import run
 from dcjax.engine.tracing import Bound
 from dcjax.errors import DcjaxError, LimitError, SpecificationError, require_choice
-from dcjax.estimation.optimum import Optimum, Solver, estimate
+from dcjax.estimation.optimum import Optimum
 from dcjax.estimation.problem import Problem
+from dcjax.estimation.search import Solver, estimate
 from dcjax.inference import sandwich
 from dcjax.inference.cov_kinds import MODEL_BASED, require_expected
 from dcjax.inference.estimated import Estimated

@@ -20,10 +20,14 @@ from dcjax.inference.scenario import Scenario
 
 
 def draw(
-    sampler: UnitFunction, working: np.ndarray, blocks: Blocks, random: np.random.Generator
+    sampler: UnitFunction,
+    working: np.ndarray,
+    blocks: Blocks,
+    random: np.random.Generator,
+    groups: Any = slice(None),
 ) -> np.ndarray:
-    """Coded outcomes of shape (outcomes, rows). Each row has its own random key."""
-    keys = random.integers(2**32, size=(2, blocks.units)).astype(float)
+    """Coded outcomes of shape (outcomes, rows). Each row, or group, has its own random key."""
+    keys = random.integers(2**32, size=(2, blocks.units)).astype(float)[:, groups]
     return run.gathered(
         Bound(each_unit, sampler), (working,), blocks.adding({KEY: Source.of(keys)})
     )[0]
@@ -31,7 +35,11 @@ def draw(
 
 def simulate(estimated: Estimated, data: Any, seed: Any) -> pd.Series | pd.DataFrame:
     problem = estimated.problem
-    sampler = problem.formulas().sampler()
+    model, sampler = problem.formulas().model, problem.formulas().sampler()
+    if sampler is None and not model.maximises:
+        raise SpecificationError(
+            f"`{problem.title}` assumes no distribution to draw outcomes from."
+        )
     if sampler is None:
         raise SpecificationError(
             f"`{problem.title}` does not say how to draw an outcome. Declare a sampler, with "
@@ -42,7 +50,8 @@ def simulate(estimated: Estimated, data: Any, seed: Any) -> pd.Series | pd.DataF
     values = np.empty((len(problem.outcomes), 0))
     if scenario.sample.size:
         random = np.random.default_rng(seed)
-        values = draw(sampler.function, estimated.optimum.working, scenario.blocks, random)
+        groups = slice(None) if model.group is None else scenario.sample.codes(model.group)[0]
+        values = draw(sampler.function, estimated.optimum.working, scenario.blocks, random, groups)
     frame = aligned(scenario.sample, values, [outcome.name for outcome in problem.outcomes])
     for outcome in problem.outcomes:
         if outcome.levels is not None:

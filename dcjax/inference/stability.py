@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from dcjax.errors import ConvergenceError, DataError, LimitError
-from dcjax.estimation.optimum import Solver, estimate
+from dcjax.estimation.search import Solver, estimate
 from dcjax.inference import sandwich
 from dcjax.inference.covariance import covariance
 from dcjax.inference.estimated import Estimated

@@ -3,60 +3,22 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import jax.scipy.special
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.polynomial import chebyshev
 
 from dcjax.data.expression import Evaluator, is_stateful
 from dcjax.data.factors import Factor, as_rows
 from dcjax.data.sample import Sample
+from dcjax.data.tracer import Tracer
 from dcjax.engine import run
 from dcjax.engine.blocks import Blocks, Source
 from dcjax.engine.objective import each_unit
 from dcjax.engine.tracing import Bound, Traced, spec
 from dcjax.errors import DataError, SpecificationError, quoted
-
-
-class _Tracer(NDArrayOperatorsMixin):
-    """A JAX value that NumPy's functions and the usual Series methods accept."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        self.dtype = value.dtype
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **keywords: Any) -> Any:
-        return _apply(ufunc.__name__, *args, **keywords)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
-        return _apply(function.__name__, *args, **keywords)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name not in ("abs", "astype", "round", "pow"):
-            raise AttributeError(f"`{name}` has no counterpart in JAX")
-        return lambda *args: _apply(name, self, *args)
-
-    def clip(self, lower: Any = None, upper: Any = None) -> Any:
-        return _apply("clip", self, lower, upper)
-
-    def fillna(self, value: Any) -> Any:
-        return _apply("where", self.isna(), value, self)
-
-    def isna(self) -> Any:
-        return _apply("isnan", self)
-
-
-def _apply(name: str, *args: Any, **keywords: Any) -> _Tracer:
-    function = getattr(jnp, name, None) or getattr(jax.scipy.special, name)
-    args, keywords = jax.tree.map(
-        lambda a: a.value if isinstance(a, _Tracer) else a, (args, keywords)
-    )
-    return _Tracer(function(*args, **keywords))
 
 
 def factor_derivative(factor: Factor, sample: Sample, variables: tuple[str, ...]) -> np.ndarray:
@@ -88,13 +50,13 @@ def factor_derivative(factor: Factor, sample: Sample, variables: tuple[str, ...]
                 prepare(child)
 
     def function(row: dict[str, Any]) -> Any:
-        known = {node: _Tracer(row[key][0]) for node, key in constants.items()}
-        inner = Evaluator(expression, lambda name: _Tracer(row[name][0]), known=known)
+        known = {node: Tracer(row[key][0]) for node, key in constants.items()}
+        inner = Evaluator(expression, lambda name: Tracer(row[name][0]), known=known)
         for node, key in reversed(transforms.items()):
             argument = inner(node.args[0]).value
             change, terms = argument - jax.lax.stop_gradient(argument), row[key]
             value = terms[0] + change * (terms[1] + change * terms[2] / 2)
-            known[node] = _Tracer(value[0] if len(value) == 1 else value)
+            known[node] = Tracer(value[0] if len(value) == 1 else value)
         return jnp.atleast_1d(inner(expression.tree).value).astype(float)
 
     try:

@@ -58,15 +58,26 @@ def _of_slopes(estimated: Estimated) -> Facts:
 def of_fit(estimated: Estimated) -> Facts:
     problem, optimum = estimated.problem, estimated.optimum
     pseudo = problem.pseudo or problem.sampled
+    found = [*estimated.remembered("sample", _of_sample)]
+    if problem.maximises:
+        name = "Log pseudo-likelihood" if pseudo else "Log-likelihood"
+        found.append((name, f"{optimum.loglik:.10g}"))
+    shown = {
+        "r2": "R2",
+        "sigma": "Root mean square error",
+        "rss": "Residual sum of squares",
+        "score": "Share predicted",
+    }
+    found += [(shown[k], f"{v:.6g}") for k, v in optimum.measures.items() if k in shown]
+    found += [
+        (name, f"{statistic:.2f}, p = {p:.4f}") for name, statistic, _, p in optimum.tests.values()
+    ]
+    found += [*_of_slopes(estimated), ("Covariance", _covariance(estimated))]
+    if not optimum.iterations:
+        return [*found, ("Converged", "solved directly")]
     steps = Counter(iteration.method for iteration in optimum.iterations)
     taken = listing([counted(count, f"{method} iteration") for method, count in steps.items()])
-    return [
-        *estimated.remembered("sample", _of_sample),
-        ("Log pseudo-likelihood" if pseudo else "Log-likelihood", f"{optimum.loglik:.10g}"),
-        *_of_slopes(estimated),
-        ("Covariance", _covariance(estimated)),
-        ("Converged", f"g'H^-1 g = {optimum.decrement:.1e} after {taken}"),
-    ]
+    return [*found, ("Converged", f"g'H^-1 g = {optimum.decrement:.1e} after {taken}")]
 
 
 def _covariance(estimated: Estimated) -> str:

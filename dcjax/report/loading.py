@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import jax
 import numpy as np
+import pandas as pd
 
 from dcjax import errors
 from dcjax.data import trust
@@ -19,6 +20,7 @@ from dcjax.definition.layout import Layout
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.outcomes import Encoded
 from dcjax.errors import DataError, Note, StorageError, quoted
+from dcjax.estimation.curves import Curve, residual_of
 from dcjax.estimation.equations import Equations, Formulas
 from dcjax.estimation.from_formulas import FormulaRecipe
 from dcjax.estimation.from_function import FunctionRecipe, Start, in_order, predictor_of
@@ -26,6 +28,7 @@ from dcjax.estimation.inputs import Options
 from dcjax.estimation.optimum import Optimum
 from dcjax.estimation.parameterise import Parameterised
 from dcjax.estimation.problem import Problem
+from dcjax.estimation.search import Solver, estimate
 from dcjax.inference.cov_kinds import Bootstrap, Cluster, KrinskyRobb
 from dcjax.inference.covariance import Covariance
 from dcjax.inference.estimated import Estimated
@@ -83,7 +86,7 @@ def restore(
     if "formulas" in saved:
         layout, parts = _formulas(saved, model, options, functions)
     else:
-        layout, parts = _function(saved, model, options, predict, start)
+        layout, parts = _function(saved, model, options, predict, start, functions)
     if layout.names != saved["names"]:
         raise StorageError(
             f"The model that was given has the parameters {quoted(layout.names)}, but the saved "
@@ -111,6 +114,8 @@ def restore(
         notes=_notes(saved["notes"]),
         roots=[(slice(first, first + len(root)), root) for first, root in saved["roots"]],
         row_blocks=_ABSENT,
+        solve=None if saved["maximises"] else _ABSENT,
+        generated=dict.fromkeys(saved["generated"], _ABSENT),
         **saved["problem"],
         **parts,
     )
@@ -184,9 +189,24 @@ def _formulas(
 
 
 def _function(
-    saved: Mapping[str, Any], loglik: Any, options: Options, predict: Any, start: Any
+    saved: Mapping[str, Any],
+    loglik: Any,
+    options: Options,
+    predict: Any,
+    start: Any,
+    functions: Mapping[str, Any],
 ) -> tuple[Layout, dict[str, Any]]:
     part = saved["function"]
+    if isinstance(part["least_squares"], str):
+        names = [slot[0] for slot in part["slots"]]
+        table = _without_rows(dict.fromkeys(saved["problem"]["columns"], ()))
+        curve = Curve(part["least_squares"], names, table, functions)
+        if not all(trust.is_trusted(side, functions) for side in (curve.left, curve.right)):
+            raise StorageError("The saved formula is more than arithmetic and known functions.")
+        loglik, predict = curve.residual, curve.mean
+    elif part["least_squares"] and (loglik or predict):
+        predict = loglik or predict
+        loglik = residual_of(predict, part["least_squares"][0])
     if start is None and part["tree"] is None and (loglik or predict):
         raise StorageError("The parameters were in a class of your own, so pass `start=` again.")
     kinds = {name: _KINDS[kind](**arguments) for name, kind, arguments, _ in part["slots"]}
@@ -198,7 +218,9 @@ def _function(
         for slot, (*_, names) in zip(read.layout.slots, part["slots"], strict=False)
     ]
     read = replace(read, layout=Layout(tuple(slots)))
-    recipe = FunctionRecipe(loglik, read, options, part["group"], part["whole_sample"], predict)
+    recipe = FunctionRecipe(
+        loglik, read, options, part["group"], part["whole_sample"], predict, part["least_squares"]
+    )
     layout = read.layout.fixing(*read.layout.select(options.fixed or {}))
     predictors = {}
     if predict is not None:
@@ -211,6 +233,17 @@ def _function(
     return layout, {"recipe": recipe, "predictors": predictors}
 
 
+def rows(saved: Mapping[str, Any]) -> dict[str, Any]:
+    def column(values: Any) -> Any:
+        if not isinstance(values, tuple):
+            return values
+        codes, levels, ordered = values
+        found = pd.Categorical.from_codes(codes, levels, ordered=bool(ordered))
+        return pd.Series(np.asarray(found) if ordered is None else found)
+
+    return {name: column(values) for name, values in saved.items()}
+
+
 def with_data(estimated: Estimated, data: Any) -> Estimated:
     """The fit with its sample, which must be the one that it was fitted on."""
     old = estimated.problem
@@ -218,13 +251,18 @@ def with_data(estimated: Estimated, data: Any) -> Estimated:
         raise StorageError(
             "Give the log-likelihood again too, as in dc.load(path, loglik, data=data)."
         )
+    if old.generated:
+        raise StorageError("The sample of a second step needs its first. Run dc.two_step again.")
     problem = old.recipe.bind(Table(data))
     if difference := old.fingerprint.difference(problem.fingerprint):
         raise DataError(f"These are not the data of the saved fit: {difference}.")
     if problem.layout.names != old.layout.names or not np.array_equal(problem.omitted, old.omitted):
         raise DataError("These data give other columns than the saved fit has.")
+    if not problem.maximises:
+        estimate(problem, Solver())  # for its estimating equations, and what it learns from rows
+        return replace(estimated, problem=problem)
     loglik = problem.objective.value(estimated.optimum.working)
-    if problem.maximises and not np.isclose(loglik, estimated.optimum.loglik, rtol=1e-7, atol=1e-5):
+    if not np.isclose(loglik, estimated.optimum.loglik, rtol=1e-7, atol=1e-5):
         raise StorageError(
             f"The log-likelihood is {loglik:.10g} with this model and these data, but it was "
             f"{estimated.optimum.loglik:.10g} when the fit was saved."

@@ -9,8 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
 from dcjax.data import trust
+from dcjax.data.columns import is_numeric
 from dcjax.data.expression import NAMESPACE
 from dcjax.data.weights import ChoiceBased
 from dcjax.engine import run
@@ -58,6 +60,8 @@ def contents(estimated: Estimated) -> dict[str, Any]:
         },
         "roots": [(span.start, root) for span, root in problem.roots],
         "weights": problem.weights and (problem.weights.kind, problem.weights.column),
+        "maximises": problem.maximises,
+        "generated": list(problem.generated),
         "grouped": problem.groups is not None,
         "sample": {
             name: getattr(problem, name)
@@ -72,6 +76,25 @@ def contents(estimated: Estimated) -> dict[str, Any]:
         },
         "memo": estimated.memo,
     }
+
+
+def rows(problem: Problem) -> dict[str, Any]:
+    """The rows and columns that the fit used."""
+    options, sample = problem.recipe.options, problem.sample
+    extra = [problem.weights and problem.weights.column, options.time, *options.clusters]
+    columns = {}
+    for name in dict.fromkeys([*problem.columns, *filter(None, extra)]):
+        column = None if name in sample.table.arrays else sample.column(name)
+        if column is None or is_numeric(column):
+            columns[name] = (
+                sample.numbers(name)
+                if column is None or column.hasnans
+                else column.to_numpy(column.dtype.type)
+            )
+        else:
+            codes, levels = pd.factorize(column, sort=True)
+            columns[name] = codes, levels.tolist(), getattr(column.dtype, "ordered", None)
+    return columns
 
 
 def _notes(notes: Any) -> list[tuple[str, str | None]]:
@@ -131,6 +154,7 @@ def _function(problem: Problem, recipe: FunctionRecipe) -> dict[str, Any]:
             for s in start.layout.slots
         ],
         "group": recipe.group,
+        "least_squares": recipe.least_squares,
         "whole_sample": recipe.whole_sample,
         "predicts_from": predictor
         and {name: design.shape for name, design in predictor.designs.items()},
@@ -149,15 +173,13 @@ def probe(problem: Problem, working: np.ndarray) -> np.ndarray | None:
         block = {
             name: np.ones((*d.shape, 1)) * np.abs(spread) for name, d in predictor.designs.items()
         }
-    elif form.model.origin is not None and form.model.function.__module__.startswith(
-        "dcjax_models"
-    ):
+    elif not form.model.maximises or form.model.function.__module__.startswith("dcjax_models"):
         return None
     else:
         length = () if form.model.group is None else (2,)
         function = form.loglik(length)
-        block = {name: np.ones((*length, *d.shape, 3)) for name, d in form.designs.items()}
-        block[OUTCOME] = block[OUTCOME] * [1.0, 0.0, 1.0]
+        block = {name: np.ones((*length, *d.shape, 3)) for name, d in form.inputs.items()}
+        block[OUTCOME] = np.ones((*length, len(form.outcomes), 1)) * [1.0, 0.0, 1.0]
         block[PRESENT] = np.ones((*length, 3))
         for at, (name, example) in enumerate(form.signature.examples(length)[1].items()):
             if name in form.model.indices:

@@ -36,11 +36,13 @@ class Summary:
     level: float
     notes: Sequence[str] = ()
     remarks: Mapping[str, str] = field(default_factory=dict)  # by term, in place of its errors
+    student: bool = False
 
     def _cells(self) -> tuple[list[str], list[list[str]], int]:
         """The header, the rows, and how many leading columns are labels."""
         labels = list(self.table.columns[: -len(_STATISTICS)])
-        header = ["", *map(str, labels[1:]), "Estimate", "Std. err.", "z", "P>|z|"]
+        header = ["", *map(str, labels[1:]), "Estimate", "Std. err."]
+        header += ["t", "P>|t|"] if self.student else ["z", "P>|z|"]
         header += [f"[{100 * self.level:g}% conf.", "interval]"]
         rows = []
         for row in self.table.head(_MOST_ROWS).itertuples(index=False):
