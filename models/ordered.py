@@ -49,7 +49,7 @@ def _level(log_mass: LogMass, y: Array, cut: Array, index: Array, shrink: Any = 
 
 def _cumulate(first: Array, log_gaps: Array) -> Array:
     """Increasing cut points, from the first of them and the logs of the gaps."""
-    return first + jnp.exp(log_gaps) @ jnp.tri(len(log_gaps) + 1, len(log_gaps), -1).T
+    return first + jnp.exp(log_gaps) @ jnp.tri(len(log_gaps) + 1, len(log_gaps), -1, float).T
 
 
 @dc.register
