@@ -1,5 +1,6 @@
 """Distribution functions in log space, accurate with their derivatives in the far tails."""
 
+from dcjax.special.counts import log_negbin
 from dcjax.special.elementary import log1mexp, log_factorial
 from dcjax.special.extreme_value import log_inverse_cloglog
 from dcjax.special.logistic import expit, log_expit, log_expit_diff
@@ -14,6 +15,7 @@ __all__ = [
     "log_inverse_cloglog",
     "log_ndtr",
     "log_ndtr_diff",
+    "log_negbin",
     "log_normal_pdf",
     "ndtr",
 ]
