@@ -60,7 +60,7 @@ class _Linear:
 
     def gain(self, rss: float) -> float:
         """The share of the sum of squares that is removed by going to `rss`."""
-        return 1 - (np.sqrt(rss) / self.residual) ** 2
+        return float(1 - (np.sqrt(rss) / self.residual) ** 2)
 
     @property
     def reach(self) -> float:
@@ -135,7 +135,7 @@ def _descend(
         trial = None
         for _ in range(_MOST_REJECTIONS):
             step, predicted = at.step_within(radius, metric)
-            length, x = _length(metric * step), at.x + step
+            length, x = float(_length(metric * step)), at.x + step
             if np.array_equal(x, at.x):
                 break
             gain = at.gain(rss(x))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -78,7 +79,7 @@ def _simulate(system: Array, log_uniforms: Array) -> tuple[Array, Array, Array]:
     weights = jnp.exp(log_weights - largest)
     weights = weights / weights.sum()
 
-    scores = sum(hazards[j] * responses[j] for j in range(size))
+    scores: Array = reduce(jnp.add, (hazards[j] * responses[j] for j in range(size)))
     gradient = (weights * scores) @ inputs.T
     curvatures = curvatures - bends * (system.T @ scores)
     moments = sum(curvatures[j] * responses[j] * responses[j][:, None] for j in range(size))
