@@ -84,7 +84,7 @@ class Equations:
         owners = [name for name, formula in self.formulas.items() for _ in formula.outcomes]
         if not set(owners) >= {*model.selected, *model.selected.values()}:
             raise SpecificationError(
-                f"`{model.name}` needs a formula with an outcome for each of {quoted(model.indices)}."
+                f"`{model.name}` needs an outcome in each of {quoted(model.indices)}."
             )
         self.selected = {
             name: (owners.index(name), owners.index(by)) for name, by in model.selected.items()
@@ -93,8 +93,8 @@ class Equations:
             for name in owners[: at + 1]:
                 if outcome.name in dict(self.formulas[name].factors):
                     raise SpecificationError(
-                        f"The outcome `{outcome.name}` is a regressor in `{name}`, and such a model "
-                        "is not coherent. It may be one only in a later equation."
+                        f"The outcome `{outcome.name}` is a regressor in `{name}`, and such a "
+                        "model is not coherent. It may be one only in a later equation."
                     )
 
     def _by_index(self, given: ByIndex, table: Table) -> Mapping[str, Hashable]:
