@@ -182,16 +182,6 @@ def overdispersion_test(fit: dc.Fit, alternative: str = "negbin2") -> dc.Test:
     scale = np.average(x**2, weights=weights)
     alpha = float(np.average(x * excess, weights=weights) / scale)
     # These average to the slope, and the error of that average is the slope's robust error.
-    test = _mean_test(fit, alpha + x * (excess - alpha * x) / scale)
+    test = fit.mean_test(alpha + x * (excess - alpha * x) / scale)
     name = f"Overdispersion test against {alternative}"
     return dc.Test.normal(name, test.statistic, *test.notes, one_sided=True, alpha=alpha)
-
-
-def _mean_test(fit: dc.Fit, values: np.ndarray) -> dc.Test:
-    """The z test that `values`, one for each row used, have a mean of zero."""
-    weights = np.ones(len(values)) if fit.weights is None else fit.weights.to_numpy()
-    repeated = fit.nobs > len(values)  # only frequency weights add to the number of rows
-    squares = (values - np.average(values, weights=weights)) ** 2
-    variance = (weights if repeated else weights**2) @ squares
-    notes = ["This test treats rows as independent, and ignores the clusters."] * bool(fit.clusters)
-    return dc.Test.normal("Mean test", weights @ values / np.sqrt(variance), *notes)

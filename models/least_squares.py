@@ -58,14 +58,18 @@ def _linear(index: Array) -> Array:
 @dc.estimator(outcome=dc.continuous, index=dc.Index())
 def ols(rows: dc.Rows) -> dc.Solution:
     """Ordinary least squares, with the error variance estimated on n - k degrees of freedom."""
-    return _solution(rows, rows.y, rows.x["index"])
+    solution = _solution(rows, rows.y, rows.x["index"])
+    with np.errstate(divide="ignore"):
+        variance = np.log(2 * np.pi * solution.measures["rss"] / rows.weights.sum())
+    loglik = -rows.weights.sum() / 2 * (variance + 1)
+    return replace(solution, measures={**solution.measures, "loglik": loglik})
 
 
 @dc.register
 @dc.estimator(outcome=dc.binary, cov="robust", index=dc.Index())
 def linear_probability(rows: dc.Rows) -> dc.Solution:
     """P(y = 1) = index, by least squares. Its errors are heteroscedastic by construction."""
-    return replace(ols(rows), root=None, df=None)
+    return replace(_solution(rows, rows.y, rows.x["index"]), root=None, df=None)
 
 
 @dc.register
@@ -140,7 +144,7 @@ def two_stage_least_squares(
         projected = x.copy()
         projected[:, inner] = z @ regress(z, x[:, inner], rows.weights)[0]
         solution = _solution(rows, rows.y, projected)
-        names = [":".join(behind[at]) for at in np.flatnonzero(inner)]
+        names = [":".join(behind[at]) for at in np.flatnonzero(inner).tolist()]
         residuals = rows.y - x @ solution.params["index"]
         tests = _instrument_tests(rows, z, len(extra), x[:, inner], names, residuals)
         weakest = min(test.statistic for key, test in tests.items() if key != "sargan")

@@ -36,7 +36,7 @@ def bivariate_probit(y: Any, first: Array, second: Array, rho: Array) -> Array:
 
     It is recursive if the first outcome is a regressor in the second equation.
     """
-    return _cell(*y, first, second, rho)
+    return _cell(y[0], y[1], first, second, rho)
 
 
 def _cells(first: Array, second_if_0: Array, second_if_1: Array, rho: Array) -> Array:

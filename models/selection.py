@@ -15,12 +15,8 @@ from jax import Array
 import dcjax as dc
 from dcjax.special import log_ndtr, log_normal_pdf, ndtr
 
+from .censored import inverse_mills
 from .least_squares import regress
-
-
-def mills(index: Array) -> Array:
-    """The mean of u where index + u > 0."""
-    return jnp.exp(log_normal_pdf(index) - log_ndtr(index))
 
 
 def _joint(
@@ -181,7 +177,7 @@ def _heckman_root(
 for _model in (heckman, heckman_two_step):
     _model.prediction("mean")(lambda outcome: outcome)
     _model.prediction("conditional_mean")(
-        lambda outcome, selection, sigma, rho: outcome + rho * sigma * mills(selection)
+        lambda outcome, selection, sigma, rho: outcome + rho * sigma * inverse_mills(selection)
     )
     _model.prediction("probability", 0, 1)(lambda selection: ndtr(selection))
 

@@ -100,7 +100,7 @@ def _smoothed(position: Array, masses: Array) -> Array:
     return jnp.convolve(grid, kernel, mode="same")
 
 
-def _read(grid: Array, position: Array) -> Array:
+def _read(grid: Array | np.ndarray, position: Array) -> Array:
     nodes, shares = _nodes(position)
     return (jnp.asarray(grid)[nodes] * shares).sum(axis=-1)
 

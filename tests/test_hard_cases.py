@@ -43,6 +43,8 @@ def model_for(case):
     name, options = case["model"], case["options"]
     if name in dc.list_models():
         return dc.model(name, **{SETTINGS[key]: options[key] for key in options if key in SETTINGS})
+    if name == "nls":
+        return dc.nls
     if name == "conditional_logit":
         # Checking choice sets and their availability is the job of a built-in model.
         plain = "available" not in options and case.get("diagnosis", {}).get("level") != "error"
@@ -58,7 +60,9 @@ def fit_case(case, model):
     formula = case["formula"]
     if "selection" in options:
         formula = {"outcome": formula, "selection": options["selection"]}
-        data = data.fillna({"y": 0}) if model is user_models.heckman else data
+
+    if model is dc.nls:
+        return dc.nls(formula, data, start=options["start"]), None
     settings = {key: options[key] for key in ("cov", "weights", "weight_type") if key in options}
     if "cluster" in options:
         settings["cov"] = dc.cluster(options["cluster"])
@@ -120,11 +124,13 @@ def test_hard_case(case):
         np.testing.assert_allclose(
             predictions, expected["predictions"], rtol=0, atol=tolerance["predictions"]
         )
-    assert fit.loglik >= expected.get("loglik_at_least", -np.inf)
+    if "loglik_at_least" in expected:
+        assert fit.loglik >= expected["loglik_at_least"]
     assert fit.nobs == expected.get("nobs", fit.nobs)
     assert fit.clusters == ((expected["clusters"],) if "clusters" in expected else ())
     if diagnosis.get("code") in ("quasi-separation", "not-identified"):
         # Whatever has no expected value diverges, and must show nothing finite.
         finite = {name.replace(":", ".") for name in expected.get("coef", {})}
         diverging = fit.tidy().set_index("term").drop(finite)
+        diverging = diverging.loc[diagnosis["must_name"]] if model is dc.nls else diverging
         assert len(diverging) and not np.isfinite(diverging).any(axis=None)

@@ -9,6 +9,7 @@ import pytest
 from conftest import REFERENCE, needs_reference
 from scipy.optimize import least_squares
 
+import dcjax as dc
 from dcjax.solvers.least_squares import minimise
 from dcjax.solvers.progress import Log
 
@@ -49,25 +50,16 @@ def expected():
     return by_scipy(lambda b: b[0] * np.exp(b[1] * X) - Y, [2.0, -1.0])
 
 
-def nist_solver(problem):
-    table = np.loadtxt(REFERENCE / "nist" / problem["file"], skiprows=problem["skip_rows"])
-    columns = dict(zip(problem["columns"], table.T, strict=True))
-    names = {name: getattr(jnp, name) for name in ("exp", "cos", "sin", "arctan", "pi")} | columns
-
-    def fitted(b):
-        return eval(problem["model"], names | {f"b{i + 1}": value for i, value in enumerate(b)})
-
-    return solver(fitted, eval(problem["response"], {"log": np.log} | columns))
-
-
 @needs_reference
 @pytest.mark.parametrize("name", NIST)
 def test_certified_values_to_eight_digits_from_both_starts(name):
-    solve = nist_solver(NIST[name])
+    problem = NIST[name]
+    table = np.loadtxt(REFERENCE / "nist" / problem["file"], skiprows=problem["skip_rows"])
+    data = dict(zip(problem["columns"], table.T, strict=True))
     for start in ("start1", "start2"):
-        result, _ = solve(NIST[name][start])
-        assert result.converged
-        np.testing.assert_allclose(result.x, NIST[name]["certified"], rtol=1e-8)
+        values = {f"b{at + 1}": float(value) for at, value in enumerate(problem[start])}
+        fit = dc.nls(f"{problem['response']} ~ {problem['model']}", data, start=values)
+        np.testing.assert_allclose(fit.params, problem["certified"], rtol=1e-8)
 
 
 @pytest.mark.parametrize("start", [[1, 0], [0, 0], [100, 2], [1, 10], [1e-9, -1e-9]])

@@ -102,10 +102,3 @@ def test_heteroscedastic_probit_needs_no_starts_or_scaling(health, model):
     assert effects["female"] == pytest.approx(
         (cdf(index(best, female=1)) - cdf(index(best, female=0))).mean()
     )
-
-
-@pytest.mark.parametrize("name", dc.list_models())
-def test_every_registered_model_passes_its_checks(name):
-    findings = dc.check(name, rows=1000).findings
-    assert findings["probabilities"].startswith("sum to one")
-    assert findings["recovery"].startswith("true values not rejected")

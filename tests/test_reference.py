@@ -6,6 +6,7 @@ Every case whose model is registered is run, and every check in it must be known
 import functools
 import tomllib
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,8 +16,19 @@ import dcjax as dc
 
 FILES = sorted((REFERENCE / "reference").glob("*.toml")) if REFERENCE else []
 CASES = [case for file in FILES for case in tomllib.loads(file.read_text())["case"]]
-RUNNABLE = [case for case in CASES if case["model"] in [*dc.list_models(), "contingency_table"]]
-COVARIANCES = {"sandwich": "robust"}
+NAMES = {"heckman_ml": "heckman"}
+MODELS = [*dc.list_models(), *NAMES, "contingency_table", "nonlinear_least_squares"]
+RUNNABLE = [case for case in CASES if case["model"] in MODELS]
+COVARIANCES = {"sandwich": "robust", "least_squares": "classical", "heckman": "classical"}
+SETTINGS = ("lower", "upper", "endogenous", "instruments")
+# A second equation's option, and the name of the first equation then.
+FIRST = {
+    "scale": "mean",
+    "zero": "count",
+    "positive": "count",
+    "selection": "outcome",
+    "second": "first",
+}
 
 
 @functools.cache
@@ -31,8 +43,8 @@ class Case:
         self.data = data.query(case["filter"]) if "filter" in case else data
         assert len(self.data) == case["nobs"]
         self.formula, self.settings = case["formula"], {}
-        if "scale" in self.options:
-            self.formula = {"mean": self.formula, "scale": self.options["scale"]}
+        for name in FIRST.keys() & self.options:
+            self.formula = {FIRST[name]: self.formula, name: self.options[name]}
         if "frequency_weights" in self.options:
             self.settings = {
                 "weights": self.options["frequency_weights"],
@@ -43,10 +55,33 @@ class Case:
         elif "weights" in self.options:
             self.data = self.data.assign(w=np.where(self.data.choice == 1, 1.1882, 0.5068))
             self.settings = {"weights": "w"}
-        self.fit = None if case["model"] == "contingency_table" else self.refit()
+        if case["model"] == "heckman_ml":
+            with pytest.warns(dc.DcjaxWarning, match="A higher one, -1479.65"):
+                self.fit = self.refit()
+            if case["id"].endswith("higher_maximum"):
+                self.fit = self.refit(start=self.fit.higher_maximum("rho"))
+        elif case["model"] == "nonlinear_least_squares":
+            self.fit = self.curve()
+        else:
+            self.fit = None if case["model"] == "contingency_table" else self.refit()
 
     def refit(self, **settings):
-        return dc.fit(self.case["model"], self.formula, self.data, **self.settings, **settings)
+        name = NAMES.get(self.case["model"], self.case["model"])
+        model = dc.model(
+            name, **{key: self.options[key] for key in SETTINGS if key in self.options}
+        )
+        return dc.fit(model, self.formula, self.data, **self.settings, **settings)
+
+    def curve(self):
+        names = self.case["check"]["coef"]["terms"]
+        if "start1" in self.options:
+            start = dict(zip(names, self.options["start1"], strict=True))
+            return dc.nls(self.formula, self.data, start=start)
+
+        def mean(b, row):
+            return jnp.exp(b["Intercept"] + sum(b[name] * row[name] for name in names[1:]))
+
+        return dc.nls(mean, self.data, outcome="docvis", start=dict.fromkeys(names, 0.0))
 
     def under(self, check):
         kind = check.get("information")
@@ -110,6 +145,16 @@ class Case:
         fit = self.fit
         if name == "probability_row_13":
             return fit.predict().iloc[12]
+        if name == "loglik_null" and "ordered" in self.case["model"]:
+            return fit.refit(formula="hsat ~ 1").loglik
+        if name == "outcome_counts":
+            return fit.outcome.value_counts().sort_index()
+        if name.endswith("intercept_form"):
+            return getattr(fit.intercept_form(), "se" if name.startswith("se") else "params")
+        if name == "lr_rho_zero":
+            return dc.lr_test(self.refit(fixed={"rho": 0}), fit).statistic
+        if name in ("sigma", "rho"):
+            return fit.params[name]
         if name == "prediction_table":
             return fit.prediction_table().table
         if name == "classification_percent":
@@ -138,12 +183,16 @@ class Case:
             return estimates.conf_int().T
         if name.endswith("_z"):
             return estimates.params / estimates.se
-        return estimates.se if name == "se" or name.endswith("_se") else estimates.params
+        values = estimates.se if name == "se" or name.endswith("_se") else estimates.params
+        if "ordered" in self.case["model"] and stem.startswith(("mem", "ape")):
+            values = values.unstack("term")
+        return values.loc[[0, 1, 10]] if name.endswith("outcomes_0_1_10") else values
 
 
 def by_term(result, terms):
     labels = result.columns if isinstance(result, pd.DataFrame) else result.index
     names = {label.replace(" ", "").removeprefix("mean."): label for label in labels}
+    terms = [term.replace("doctor.", "first.").replace("hospital.", "second.") for term in terms]
     return result[[names[term.replace(" ", "")] for term in terms]]
 
 

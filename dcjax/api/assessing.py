@@ -124,7 +124,7 @@ class Assessing(Estimates):
             raise SpecificationError("Calibration needs one binary or numeric outcome.")
         x, y = predicted[0], problem.outcomes[0].values
         weights = np.ones(len(x)) if problem.weights is None else problem.weights.values
-        points = np.linspace(*np.quantile(x, [0.005, 0.995]), 60)
+        points = np.linspace(np.quantile(x, 0.005), np.quantile(x, 0.995), 60)
         # Wider than suits a density, since the curve should be close to a straight line.
         bandwidth = bandwidth or 1.5 * smoothing.rule_of_thumb(x, weights, problem.nobs)
         power = sandwich.weight_power(problem)

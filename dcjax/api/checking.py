@@ -64,6 +64,8 @@ def check(
         params: The true parameters. By default they are drawn around the starting values.
     """
     model, random = as_model(model), np.random.default_rng(seed)
+    if not model.maximises:
+        raise SpecificationError(f"`{model.name}` is not a likelihood, so it has none to check.")
     if (formula is None) != (data is None):
         raise SpecificationError("Give dc.check both a formula and data, or neither.")
     if formula is None:
@@ -140,8 +142,9 @@ def _grid(
         return np.arange(float(_GRID))[:, None], np.ones(_GRID)
     y = problem.outcomes[0].values if simulated is None else simulated[0]
     # Censoring puts mass on single points, which no integral of a density can see.
+    flagged = any(isinstance(kind, Column) for kind in model.kinds.values())
     if model.outcomes != (outcomes.continuous,) or (
-        simulated is not None and len(np.unique(y)) < len(y)
+        flagged if simulated is None else len(np.unique(y)) < len(y)
     ):
         return None
     # Cells that widen away from 0, or from the data, with an edge exactly where a support may end.

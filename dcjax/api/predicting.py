@@ -177,9 +177,8 @@ class Predicting(Estimates):
             values = observed.sample.codes(over)[1].tolist()
             coded = any(f.coding and f.column == over for f in observed.factors.values())
             if len(values) > _GRID and not coded:
-                values = np.linspace(
-                    *np.nanquantile(observed.sample.numbers(over), [0.01, 0.99]), _GRID
-                )
+                low, high = np.nanquantile(observed.sample.numbers(over), [0.01, 0.99])
+                values = np.linspace(low, high, _GRID)
         at = where.get("at")
         others = {"others": "means"} if at == "means" else {}
         return {

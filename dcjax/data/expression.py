@@ -171,7 +171,8 @@ class Expression:
         ):
             return None
         given = [*tree.args[1:2], *(k.value for k in tree.keywords if k.arg == "contrasts")]
-        return Evaluator(self, {}.__getitem__)(given[0]) if given else None
+        no_columns: dict[str, Any] = {}
+        return Evaluator(self, no_columns.__getitem__)(given[0]) if given else None
 
     @property
     def marked_column(self) -> str | None:

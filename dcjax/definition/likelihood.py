@@ -111,8 +111,13 @@ class Likelihood:
             raise DefinitionError(f'Name the prediction, as in @{self.name}.prediction("mean").')
 
         def declare(function: Function) -> Function:
+            part = self._declare(function)
+            if self.outcome_argument in part.arguments and any(y.optional for y in self.outcomes):
+                raise DefinitionError(
+                    f"The prediction `{name}` cannot take an outcome that may be missing."
+                )
             self.predictions[name] = replace(
-                self._declare(function), lower=lower, upper=upper, labels=tuple(labels) or None
+                part, lower=lower, upper=upper, labels=tuple(labels) or None
             )
             return function
 

@@ -153,7 +153,7 @@ def solve(problem: Problem, solver: Any) -> Optimum:
         problem.predictors = {name: learnt, **problem.predictors}
     optimum = Optimum(
         working,
-        math.nan,
+        solution.measures.get("loglik", math.nan),
         math.nan,
         [],
         None,

@@ -103,7 +103,8 @@ def standardised(estimated: Estimated, per_sd: bool) -> Quantities:
             "one with dc.likelihood(latent_variance=...)."
         )
     index, _, shown = _slopes(estimated)
-    matrix, weights = problem.matrix(index), problem.weights and problem.weights.values
+    matrix = problem.matrix(index)
+    weights = None if problem.weights is None else problem.weights.values
     centred = matrix - np.average(matrix, axis=1, weights=weights, keepdims=True)
     rooted = centred if weights is None else centred * np.sqrt(weights / weights.mean())
     # A root of the regressors' covariance, which keeps the digits that squaring would lose.

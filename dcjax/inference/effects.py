@@ -235,7 +235,7 @@ def averaged(
         tables = []
         with Progress("Effects", None) as progress:
             for _, scenario in _scenarios(rows, where):
-                found = {}
+                found: dict[Any, Any] = {}
                 for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
                     found.update(
                         zip(batch.positions, evaluate(batch, progress.advance), strict=True)

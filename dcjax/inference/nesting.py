@@ -62,7 +62,7 @@ def embed(small: Estimated, big: Problem) -> Embedding | None:
         [] if same else [name for name, ones in big.constants.items() if not known[ones != 0].any()]
     )
     infinities = [(None, 0.0), *itertools.product(new, (-_INDEX_EDGE, _INDEX_EDGE))]
-    trials = itertools.product(infinities, itertools.product(*map(choices, loose)))
+    trials = itertools.product(infinities, itertools.product(*map(choices, map(int, loose))))
     for (index, level), values in itertools.islice(trials, _MOST_TRIALS):
         natural[loose] = values
         sides = (1.0 * (natural >= upper) - (natural <= lower)) * ~big.held

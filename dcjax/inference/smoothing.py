@@ -74,13 +74,12 @@ def kernel_regression(
     if not bandwidth > 0:
         raise SpecificationError("`bandwidth` must be above 0.")
     ends = np.quantile(x, [0.01, 0.99], weights=each, method="inverted_cdf")
-    points = np.linspace(*ends, 50) if at is None else np.atleast_1d(at).astype(float)
+    points = np.linspace(ends[0], ends[1], 50) if at is None else np.atleast_1d(at).astype(float)
     means, errors = local_mean(x, y, each, 1 + sampled, points, bandwidth)
     # Far from every row there is nothing to average.
     means[[np.abs(x - point).min() > 4 * bandwidth for point in points]] = np.nan
-    low, high = interval(
-        means, errors + 0 * means, *((0, 1) if is_indicator(y) else (-np.inf, np.inf)), level
-    )
+    lower, upper = (0, 1) if is_indicator(y) else (-np.inf, np.inf)
+    low, high = interval(means, errors + 0 * means, lower, upper, level)
     table = {"estimate": means, "std_error": errors + 0 * means, "conf_low": low, "conf_high": high}
     frame = pd.DataFrame(table, pd.Index(points, name=variable))
     frame.attrs["bandwidth"] = bandwidth

@@ -38,6 +38,7 @@ def _with_gradient(function: Any, working: Any, row: Any) -> Any:
 def _generate(first: Estimated, what: str) -> tuple[np.ndarray, np.ndarray]:
     """A column, and its gradients in the first fit's working parameters."""
     problem = first.problem
+    function: Callable[..., Any]
     if what == "generalized_residual":
         function, blocks = index_score(first, None), problem.row_blocks
     else:

@@ -35,15 +35,15 @@ from dcjax.inference.estimated import Estimated
 from dcjax.report.saving import probe
 from dcjax.solvers.progress import Iteration
 
-_COVARIANCES = {kind.__name__: kind for kind in (Bootstrap, Cluster, KrinskyRobb)}
+_COVARIANCES: dict[str, Any] = {kind.__name__: kind for kind in (Bootstrap, Cluster, KrinskyRobb)}
 _KINDS = {
     kind.__name__: kind
     for kind in vars(parameters).values()
     if isinstance(kind, type) and issubclass(kind, parameters.Parameter)
 }
-_WARNINGS = {
-    kind.__name__: kind for kind in (errors.DcjaxWarning, *errors.DcjaxWarning.__subclasses__())
-}
+_WARNINGS: dict[str, Any] = {
+    kind.__name__: kind for kind in errors.DcjaxWarning.__subclasses__()
+} | {"DcjaxWarning": errors.DcjaxWarning}
 
 
 class _Absent:

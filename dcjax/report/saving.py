@@ -82,7 +82,7 @@ def rows(problem: Problem) -> dict[str, Any]:
     """The rows and columns that the fit used."""
     options, sample = problem.recipe.options, problem.sample
     extra = [problem.weights and problem.weights.column, options.time, *options.clusters]
-    columns = {}
+    columns: dict[Any, Any] = {}
     for name in dict.fromkeys([*problem.columns, *filter(None, extra)]):
         column = None if name in sample.table.arrays else sample.column(name)
         if column is None or is_numeric(column):
@@ -99,7 +99,7 @@ def rows(problem: Problem) -> dict[str, Any]:
 
 def _notes(notes: Any) -> list[tuple[str, str | None]]:
     return [
-        (note.text, note.category and note.category.__name__) for note in map(Note._make, notes)
+        (note.text, getattr(note.category, "__name__", None)) for note in map(Note._make, notes)
     ]
 
 

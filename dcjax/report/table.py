@@ -117,11 +117,11 @@ class Table:
             "p_value": "p-values",
             "interval": "95% intervals",
         }
-        key = ", ".join(
+        legend = ", ".join(
             f"{'*' * (at + 1)} p < {level:g}" for at, level in enumerate(sorted(stars)[::-1])
         )
         marks_around = "brackets" if below == "interval" else "parentheses"
-        note = f"{meaning[below]} in {marks_around}. {key}".strip()
+        note = f"{meaning[below]} in {marks_around}. {legend}".strip()
         return cls(Row("", [column.title for column in columns]), body, footer, note)
 
     def _grid(
