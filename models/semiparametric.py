@@ -118,9 +118,9 @@ def _leave_one_out(free: Array, data: Any) -> Array:
 
 
 def _equations(params: Any, row: Any) -> dict[str, Array]:
-    # The scores, made linear around the estimates. The first equation holds the normalisation.
+    # The scores, made linear around the estimates.
     gap, score = row["at"] - params["index"], row["score"]
-    return {"index": (score * (1 + score @ gap)).at[0].set(gap[0])}
+    return {"index": score * (1 + score @ gap)}
 
 
 @dc.register
@@ -195,6 +195,7 @@ def _klein_spady(rows: dc.Rows, bandwidth: float) -> dc.Solution:
         _equations,
         arrays,
         np.vstack([np.zeros(len(beta) - 1), regress(scores, y, rows.weights)[1]]),
+        normalised={"index": 0},
         measures={"loglik": fit.loglik, "bandwidth": width},
         predictions={"probability": probability},
         notes=[f"The first coefficient is normalised to {beta[0]:g}."],

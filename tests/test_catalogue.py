@@ -117,7 +117,7 @@ def test_every_step_works_or_is_refused(name, tmp_path):
         effects = fit.partial_effects("x")
         assert np.isfinite(effects.params).all() and effects.params.abs().max() > 0.01
         assert (effects.se > 0).any() != (name == "klein_spady")
-    with refused(name, [*NO_DISTRIBUTION, "interval", "fractional"], "distribution|sampler"):
+    with refused(name, [*NO_DISTRIBUTION, "interval"], "distribution|sampler"):
         # Fitted again on its own simulation, the model must recover the first estimates.
         drawn = pd.DataFrame(fit.simulate(seed=1))
         again = dc.fit(model, lookup(FORMULAS, name), DATA.assign(**drawn))

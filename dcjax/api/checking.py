@@ -27,6 +27,7 @@ from dcjax.estimation.from_formulas import FormulaRecipe
 from dcjax.estimation.inputs import Options
 from dcjax.estimation.problem import Problem
 from dcjax.estimation.search import Solver, estimate
+from dcjax.inference.scenario import Scenario
 from dcjax.inference.simulation import draw
 
 _LEVELS = 4
@@ -126,7 +127,7 @@ def _simulate(
     sampler = problem.formulas().sampler()
     if sampler is None or problem.row_blocks is None:
         return None
-    return draw(sampler.function, truth, problem.row_blocks, random)
+    return draw(sampler.function, truth, Scenario.of(problem, sampler).blocks, random)
 
 
 def _grid(

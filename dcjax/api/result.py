@@ -148,6 +148,8 @@ class Fit(Predicting, Assessing):
     def with_cov(self, cov: Kind | None) -> Fit:
         """The same estimates with another covariance."""
         old = self._estimated
+        if not old.problem.maximises and old.optimum.root is None:
+            raise SpecificationError(f"`{old.problem.title}` has no standard errors of any kind.")
         kind = cov_kinds.choose(old.problem, cov, old.covariance.kind)
         chosen = covariance(old.problem, old.optimum, kind)
         _warn(chosen.notes, stacklevel=3)

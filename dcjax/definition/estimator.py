@@ -36,6 +36,7 @@ class Solution:
         rows: The arrays that `equations` gets one row of.
         root: R with R R' the classical covariance, of all estimates or of the first so many.
         df: Degrees of freedom, if classical tests and intervals use Student's t.
+        normalised: By argument, the position of a coefficient that is set and not estimated.
         measures: Figures for `fit_measures`.
         tests: Results for the summary and for `fit.tests`, by name.
         predictions: Functions of the arguments that rest on the rows themselves, as a kernel
@@ -47,6 +48,7 @@ class Solution:
     rows: Mapping[str, np.ndarray] = field(default_factory=dict)
     root: np.ndarray | None = None
     df: float | None = None
+    normalised: Mapping[str, int] = field(default_factory=dict)
     measures: Mapping[str, float] = field(default_factory=dict)
     tests: Mapping[str, Any] = field(default_factory=dict)
     predictions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Hashable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
+from dcjax import special
 from dcjax.definition.likelihood import Likelihood
 
 Result = TypeVar("Result")
@@ -21,6 +22,7 @@ Result = TypeVar("Result")
 _KEPT = 128
 _PURE_PACKAGES = ("jax", "math", "dcjax.special")
 _PURE_BUILTINS = {"abs", "enumerate", "float", "int", "len", "range", "sum", "zip"}
+_SPECIAL = {id(getattr(special, name)) for name in special.__all__}
 _results: dict[Hashable, Any] = {}
 _lock = threading.Lock()
 
@@ -54,6 +56,8 @@ def _identity(value: Any, depth: int) -> Hashable:
         if value.__name__ == "dcjax" or _is_pure(value.__name__):
             return value
         raise _Unknown
+    if id(value) in _SPECIAL:
+        return value
     if isinstance(value, Likelihood):
         value = value.function
     if type(value) is not FunctionType or value.__dict__ or value.__kwdefaults__ or depth > 5:

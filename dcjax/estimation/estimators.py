@@ -147,6 +147,10 @@ def solve(problem: Problem, solver: Any) -> Optimum:
     if not given.all() or not np.isfinite(working).all():
         names = quoted(np.array(layout.names)[~given | ~np.isfinite(working)])
         raise DataError(f"`{problem.title}` found no estimate of {names} within its range.")
+    for slot, span in layout:
+        if slot.argument in solution.normalised:
+            kept = span.start + np.flatnonzero(~problem.omitted[span])
+            problem.fixed[kept[solution.normalised[slot.argument]]] = True
     for name, function in solution.predictions.items():
         part = Declared(function, tuple(inspect.signature(function).parameters))
         learnt = replace(form.declared_predictor(name, part), has_errors=False)
