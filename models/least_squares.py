@@ -13,11 +13,18 @@ from jax import Array
 
 import dcjax as dc
 
+_PIECE = 1_024
+
 
 def regress(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weighted least squares by QR: the coefficients, and a root of the inverse of X'WX."""
     size = x.shape[1]
-    factor = np.linalg.qr(np.column_stack([x, y]) * np.sqrt(weights)[:, None], mode="r")
+    # Pieces that fit in the cache are several times faster, and need no copy of the whole.
+    pieces = [
+        np.linalg.qr(np.column_stack([x[rows], y[rows]]) * np.sqrt(weights[rows, None]), mode="r")
+        for rows in (slice(at, at + _PIECE) for at in range(0, len(y), _PIECE))
+    ]
+    factor = np.linalg.qr(np.vstack(pieces), mode="r")
     norms = np.linalg.norm(factor[:size, :size], axis=0)
     if len(factor) < size or not np.all(np.abs(factor.diagonal()[:size]) > 1e-11 * norms):
         raise dc.DataError(
