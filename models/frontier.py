@@ -107,10 +107,6 @@ def stochastic_frontier(distribution: str = "half_normal", cost: bool = False) -
         third = np.average(residuals**2 * residuals, weights=weights)
         variance = variance_u * np.cbrt(third / third_u) ** 2
         share = min(max(variance / second, 0.05), 0.9) if third < 0 else 0.05
-        # With a constant and the wrong skew, least squares is a maximum (Waldman 1982). Newton's
-        # method would only crawl there, since the likelihood is cubic in sigma_u.
-        if third >= 0 and np.average(residuals, weights=weights) ** 2 < 1e-12 * second:
-            share = 1e-24
         variance = share * second
         sigma_u = math.sqrt(variance / variance_u)
         return {
@@ -118,20 +114,6 @@ def stochastic_frontier(distribution: str = "half_normal", cost: bool = False) -
             "sigma_v": math.sqrt(second - variance),
             "sigma_u": sigma_u,
         }
-
-    @model.review
-    def saddle(fit: dc.Fit) -> str | None:
-        # The start cannot see offsets or fixed coefficients, and so may misjudge the skew.
-        if fit.params["sigma_u"] > 0 or fit.se["sigma_u"] == 0:
-            return None
-        fitted = fit.predict(prediction="frontier").dropna().to_numpy()
-        residuals = side * (fit.outcome.to_numpy() - fitted)
-        if np.average(residuals**3, weights=fit.weights) >= 0:
-            return None
-        return (
-            "The residuals are skewed as inefficiency would make them, so a higher maximum may "
-            f'have `sigma_u` above 0. Fit again with start={{"sigma_u": {residuals.std():.3g}}}.'
-        )
 
     @model.sampler
     def sampler(key: Array, index: Array, sigma_v: Array, sigma_u: Array) -> Array:

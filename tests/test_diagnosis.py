@@ -232,6 +232,24 @@ def test_a_start_near_a_boundary_that_is_not_the_maximum_is_left(people):
     assert fit.params["extra"] == pytest.approx((people.x**2).mean() - 0.1)
 
 
+def test_two_variances_that_only_add_up_are_not_mistaken_for_a_boundary(people):
+    def loglik(p, row):
+        variance = p["a"] + p["b"]
+        return -(row["x"] ** 2) / variance / 2 - jnp.log(variance) / 2
+
+    with pytest.warns(dc.IdentificationWarning, match="`a` and `b` are not identified"):
+        dc.mle(loglik, {"a": dc.Positive(20.0), "b": dc.Positive(50.0)}, people)
+
+
+def test_no_excess_zeros_are_not_called_separation(people):
+    data = people.assign(visits=np.random.default_rng(0).binomial(4, 0.4, len(people)))
+    with pytest.warns(dc.SeparationWarning, match="`zero.Intercept` goes to -inf.*simpler model"):
+        fit = dc.fit("zero_inflated_poisson", {"count": "visits ~ x", "zero": "1"}, data)
+    assert not any("perfectly" in note or "separation" in note for note in fit.notes)
+    peer = smf.poisson("visits ~ x", data).fit(disp=0)
+    np.testing.assert_allclose(fit.params[:2], peer.params, atol=1e-6)
+
+
 def test_a_share_at_zero(people):
     with pytest.warns(dc.BoundaryWarning, match="`share1` is at 0"):
         fit = dc.mle(

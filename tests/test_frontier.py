@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import dcjax as dc
@@ -92,15 +92,45 @@ def test_wrong_skew_gives_least_squares_and_a_boundary_warning(distribution, cos
     np.testing.assert_allclose(fit.predict(prediction="inefficiency"), 0, atol=1e-9 * unit)
 
 
-def test_an_offset_that_hides_the_skew_from_the_start_gets_a_remedy():
+@pytest.mark.parametrize("unit", [1.0, 1e3])
+def test_a_barely_wrong_skew_is_still_a_boundary(unit):
+    data = pd.DataFrame(np.random.default_rng(11).normal(size=(1000, 2)) * unit, columns=["x", "y"])
+    peer = smf.ols("y ~ x", data).fit()
+    assert 0 < stats.skew(peer.resid) < 0.01
+    with pytest.warns(dc.BoundaryWarning, match="`sigma_u` is at 0"):
+        fit = dc.fit("stochastic_frontier", "y ~ x", data)
+    np.testing.assert_allclose(fit.params[:2], peer.params, rtol=1e-9)
+
+
+def test_a_start_at_the_edge_is_read_in_the_units_of_the_data():
+    data = firms("half_normal", cost=True) * 1e12
+    with pytest.warns(dc.BoundaryWarning, match="`sigma_u` is at 0"):
+        dc.fit("stochastic_frontier", "y ~ x", data, start={"sigma_u": 100.0})
+
+
+def test_no_noise_is_a_boundary_with_no_errors():
+    random = np.random.default_rng(0)
+    x = random.normal(size=500)
+    y = x - random.exponential(size=500)
+    model = dc.model("stochastic_frontier", distribution="exponential")
+    with pytest.warns(dc.BoundaryWarning, match="`sigma_v` is at 0.*all are withheld"):
+        fit = dc.fit(model, "y ~ x", {"x": x, "y": y})
+    # The limit is a linear programme: the lowest line that lies above every point.
+    design = np.column_stack([np.ones(500), x])
+    line = optimize.linprog(design.mean(axis=0), -design, -y, bounds=(None, None)).x
+    np.testing.assert_allclose(fit.params, [*line, 0, np.mean(design @ line - y)], atol=1e-8)
+    assert fit.se.isna().all()
+
+
+@pytest.mark.parametrize("start", [None, {"sigma_u": 1e-12}])
+def test_an_offset_that_hides_the_skew_from_the_start_changes_nothing(start):
     data = firms("half_normal").assign(known=np.random.default_rng(1).exponential(size=1000))
-    with pytest.warns(dc.DcjaxWarning) as caught:
-        dc.fit("stochastic_frontier", "I(y + known) ~ x", data, offset="known")
-    assert any('start={"sigma_u"' in str(warning.message) for warning in caught)
-    fit = dc.fit(
-        "stochastic_frontier", "I(y + known) ~ x", data, offset="known", start={"sigma_u": 0.3}
-    )
+    fit = dc.fit("stochastic_frontier", "I(y + known) ~ x", data, offset="known", start=start)
     assert fit.loglik == pytest.approx(dc.fit("stochastic_frontier", "y ~ x", data).loglik)
+
+
+def test_the_exponential_cost_frontier_passes_its_check():
+    dc.check(dc.model("stochastic_frontier", distribution="exponential", cost=True), rows=1000)
 
 
 @pytest.mark.parametrize("sigma_u", [0.0, 1e-9])

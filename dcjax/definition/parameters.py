@@ -100,9 +100,9 @@ class Parameter:
         """Which working values a solver moves while those `held` stay."""
         return ~held
 
-    def edges(self, working: np.ndarray, fixed: Fixed) -> np.ndarray:
-        """-1 or 1 where a working value has run far down or up towards an edge, else 0."""
-        moved = working - self.unconstrain(self.start, fixed)
+    def edges(self, working: np.ndarray, start: np.ndarray, fixed: Fixed) -> np.ndarray:
+        """-1 or 1 where a working value has run far down or up from `start`, else 0."""
+        moved = working - start
         return np.sign(moved) * (np.abs(moved) > _FAR)
 
     def _constrain_rest(self, working: Array, fixed: Fixed) -> Array:
@@ -126,7 +126,7 @@ class Real(Parameter):
     def range(self) -> str:
         return "finite"
 
-    def edges(self, working: np.ndarray, fixed: Fixed) -> np.ndarray:
+    def edges(self, working: np.ndarray, start: np.ndarray, fixed: Fixed) -> np.ndarray:
         return np.zeros(len(working))
 
     def _constrain(self, working: Array, fixed: Fixed) -> Array:
@@ -284,7 +284,7 @@ class Ordered(_Numbered):
             raise DefinitionError("Give dc.Ordered a length: the outcome has no levels to count.")
         return type(self)(levels - 1)
 
-    def edges(self, working: np.ndarray, fixed: Fixed) -> np.ndarray:
+    def edges(self, working: np.ndarray, start: np.ndarray, fixed: Fixed) -> np.ndarray:
         gaps = np.arange(len(working)) != (fixed.index(True) if any(fixed) else 0)
         return -1.0 * (gaps & (working < -2 * _FAR))
 
@@ -348,7 +348,7 @@ class Simplex(_Numbered):
         # Adding a constant to every working value changes no share, so one of them stays.
         return ~held & (np.cumsum(~held) > 1)
 
-    def edges(self, working: np.ndarray, fixed: Fixed) -> np.ndarray:
+    def edges(self, working: np.ndarray, start: np.ndarray, fixed: Fixed) -> np.ndarray:
         return -1.0 * (working < np.where(fixed, -np.inf, working).max() - 2 * _FAR)
 
     def _constrain(self, working: Array, fixed: Fixed) -> Array:

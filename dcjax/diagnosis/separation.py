@@ -11,6 +11,10 @@ from dcjax.errors import Note, SeparationWarning, listing, quoted
 from dcjax.solvers.climb import Climb
 
 _MOST_PROBED = 60
+_NO_VALUE = (
+    "No finite value, error or p-value exists for those coefficients, and the others are at their "
+    "limits."
+)
 
 
 def sufficient(ranked: Sequence[int], separates: Callable[[Sequence[int]], bool]) -> list[int]:
@@ -52,22 +56,44 @@ def limits(climb: Climb, parts: Split, step: np.ndarray, gradients: np.ndarray) 
     return values
 
 
-def separated_units(climb: Climb, step: np.ndarray) -> np.ndarray:
-    """A mask of the units whose likelihood depends on how far the coefficients have run."""
+def separated_units(climb: Climb, step: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A mask of the units that the runaway affects, and whether it predicts them perfectly."""
     objective, x = climb.space.objective, climb.solution.x
     there = objective.contributions(climb.working)
     back = objective.contributions(climb.space.working(x - 8 * step))
-    return ~np.isclose(back, there, rtol=1e-6, atol=1e-6)
+    affected = ~np.isclose(back, there, rtol=1e-6, atol=1e-6)
+    return affected, bool(np.all(np.abs(there[affected]) < 1e-4))
 
 
-def quasi_note(names: Sequence[str], values: np.ndarray, units: str) -> Note:
+def _fates(names: Sequence[str], values: np.ndarray) -> str:
     fates = [
         f"`{name}` {'is not determined' if np.isnan(value) else f'goes to {value:+}inity'}"
         for name, value in zip(names, values, strict=True)
     ]
+    return listing(fates, 12)
+
+
+def quasi_note(names: Sequence[str], values: np.ndarray, units: str) -> Note:
     return Note(
-        f"Quasi-complete separation: {listing(fates, 12)}, because the model predicts {units} "
-        "perfectly. No finite value, error or p-value exists for those coefficients, and the "
-        "others are at their limits. Merge sparse categories, or leave out those terms or rows.",
+        f"Quasi-complete separation: {_fates(names, values)}, because the model predicts {units} "
+        f"perfectly. {_NO_VALUE} Merge sparse categories, or leave out those terms or rows.",
+        SeparationWarning,
+    )
+
+
+def empty_cell_note(names: Sequence[str], values: np.ndarray, units: str) -> Note:
+    """For one of several outcomes that is ruled out, while the rest stay uncertain."""
+    return Note(
+        f"Quasi-complete separation: {_fates(names, values)}, because the model rules out an "
+        f"outcome on {units}. {_NO_VALUE} Merge sparse categories, or leave out those terms.",
+        SeparationWarning,
+    )
+
+
+def vanishing_note(names: Sequence[str], values: np.ndarray, units: str) -> Note:
+    """For coefficients that diverge to switch off a part of the model, such as excess zeros."""
+    return Note(
+        f"{_fates(names, values)}, so that part of the model has no effect on {units}. "
+        f"{_NO_VALUE} Fit the simpler model without that part, or without those terms.",
         SeparationWarning,
     )

@@ -85,6 +85,7 @@ class _Search:
     def __init__(self, problem: Problem, log: Log) -> None:
         self.problem, self.log = problem, log
         self.random = np.random.default_rng(problem.seed or 0)
+        self.start = problem.starts[0]  # until one is found at which the likelihood is finite
         self.sides = np.zeros(len(problem.fixed))  # of the parameters held at an edge
         weights = problem.objective.weights
         self.least_weight = 1.0 if weights is None else float(weights.min())
@@ -104,9 +105,13 @@ class _Search:
                 return self._optimum(climb)
             if self._perfect(climb):
                 raise failures.complete_separation(self.problem, climb, self.least_weight)
-            edges = boundaries.find_edges(climb, self.problem.layout, self.held)
+            edges = boundaries.find_edges(
+                climb, self.problem.layout, self.held, self.start, self.problem.basis
+            )
             if edges.restart is not None:
                 self.sides += edges.sides
+                if edges.kinked is not None:
+                    return self._optimum(edges.kinked, kinked=True)
                 climb = self._climb(edges.restart)
                 continue
             if solution.status == "converged":
@@ -145,6 +150,7 @@ class _Search:
                 earlier_hessian=hessian,
             )
             if climb is not None:
+                self.start = start
                 return climb
         raise failures.not_finite(self.problem, self.problem.starts[0], "at the starting values")
 
@@ -185,7 +191,9 @@ class _Search:
                 return other
         return None
 
-    def _optimum(self, climb: Climb, parts: directions.Split | None = None) -> Optimum:
+    def _optimum(
+        self, climb: Climb, parts: directions.Split | None = None, kinked: bool = False
+    ) -> Optimum:
         model, basis, weak = climb.solution.model, climb.space.basis, None
         if parts is not None:
             firm = parts.firm / parts.scale[:, None]
@@ -194,7 +202,7 @@ class _Search:
             )
             weak = (basis / parts.scale) @ parts.weak, basis @ firm
             model, basis = Quadratic(at), weak[1]
-        reported, valid, notes = boundaries.describe_edges(self.problem.layout, self.sides)
+        reported, valid, notes = boundaries.describe_edges(self.problem.layout, self.sides, kinked)
         root = (basis / model.scale) @ model.axes / np.sqrt(model.curvatures)
         return Optimum(
             climb.working + basis @ model.newton_step(),  # the last step needs no new pass
@@ -213,12 +221,15 @@ class _Search:
         involved, gradients = _involved(self.problem, optimum)
         values = separation.limits(climb, parts, step, gradients)
         names = [self.problem.layout.names[at] for at in involved]
-        units = self.problem.describe(separation.separated_units(climb, step))
+        affected, perfect = separation.separated_units(climb, step)
+        note = separation.quasi_note if perfect else separation.vanishing_note
+        if not perfect and any(len(y.levels or ()) > 2 for y in self.problem.outcomes):
+            note = separation.empty_cell_note
         return replace(
             optimum,
             diverges=True,
             reported={**optimum.reported, **dict(zip(involved, values, strict=True))},
-            notes=[*optimum.notes, separation.quasi_note(names, values, units)],
+            notes=[*optimum.notes, note(names, values, self.problem.describe(affected))],
         )
 
 
