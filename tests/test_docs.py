@@ -41,5 +41,5 @@ def test_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys)
 )
 def test_example_runs(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(script, run_name="__main__")
+    runpy.run_path(str(script), run_name="__main__")
     assert "Std. err." in capsys.readouterr().out

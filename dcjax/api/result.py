@@ -240,8 +240,9 @@ def load(
 
 def finish(problem: Problem, cov: Any, solver: Solver, review: bool = True) -> Fit:
     """Estimate a problem, and give its warnings at the place where the user asked."""
-    kind = cov_kinds.choose(problem, cov)
+    cov_kinds.choose(problem, cov)  # so that a wrong kind is refused at once
     optimum = estimate(problem, solver)
+    kind = cov_kinds.choose(problem, cov)
     fit = Fit(Estimated(problem, optimum, covariance(problem, optimum, kind)))
     reviews = problem.form.model.reviews if review and problem.form else []
     if doubts := [Note(text, DcjaxWarning) for function in reviews if (text := function(fit))]:

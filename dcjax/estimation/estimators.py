@@ -179,6 +179,7 @@ def solve(problem: Problem, solver: Any) -> Optimum:
             f"The equations of `{problem.title}` do not identify its parameters."
         ) from None
     if solution.root is None:
+        problem.cov = "robust"
         return optimum
     return replace(optimum, classical=_classical(problem, optimum, solution.root))
 

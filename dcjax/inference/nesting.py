@@ -66,14 +66,16 @@ def embed(small: Estimated, big: Problem) -> Embedding | None:
     for (index, level), values in itertools.islice(trials, _MOST_TRIALS):
         natural[loose] = values
         sides = (1.0 * (natural >= upper) - (natural <= lower)) * ~big.held
-        working = np.where(sides != 0, sides * _EDGE, layout.unconstrain(natural))
-        working = working + (big.constants[index] * level if index else 0)
-        found = Embedding(working, extra, sides * extra, index)
-        if same and not loose:
-            return found
-        gap = big.objective.value(working) - small.optimum.loglik
-        if abs(gap) < 1e-4 + 2e-8 * abs(small.optimum.loglik):
-            return found
+        # Very near an edge, a textbook formula may have lost the digits that this needs.
+        for distance in (_EDGE, _EDGE - 2, _EDGE - 4) if sides.any() else (0.0,):
+            working = np.where(sides != 0, sides * distance, layout.unconstrain(natural))
+            working = working + (big.constants[index] * level if index else 0)
+            found = Embedding(working, extra, sides * extra, index)
+            if same and not loose:
+                return found
+            gap = big.objective.value(working) - small.optimum.loglik
+            if abs(gap) < 1e-4 + 2e-8 * abs(small.optimum.loglik):
+                return found
     return None
 
 

@@ -88,7 +88,7 @@ def _covariance(estimated: Estimated) -> str:
 def remarks(estimated: Estimated) -> dict[str, str]:
     """For each parameter that has no standard error, the reason."""
     problem, optimum = estimated.problem, estimated.optimum
-    reasons = dict.fromkeys(optimum.reported, "separation" if optimum.diverges else "unidentified")
+    reasons = dict.fromkeys(optimum.reported, "diverges" if optimum.diverges else "unidentified")
     reasons.update(dict.fromkeys(np.flatnonzero(optimum.on_edge), "boundary"))
     reasons.update(dict.fromkeys(np.flatnonzero(problem.fixed), "fixed"))
     return {problem.layout.names[at]: reason for at, reason in reasons.items()}
