@@ -53,8 +53,8 @@ def p_values(independent, clustered):
     for information in ("observed", "expected", "opg"):
         yield f"Lagrange multiplier, {information}", dc.lm_test(fit, wider, information=information)
     yield "Chow", fit.chow_test("half")
-    yield "Hausman", lambda: dc.hausman_test(scaled, fit, "mean.x")
-    yield "Hausman, robust", dc.hausman_test(scaled, fit, "mean.x", robust=True)
+    yield "Hausman", lambda: dc.hausman_test(scaled, fit, "mean.Intercept")
+    yield "Hausman, robust", dc.hausman_test(scaled, fit, "mean.Intercept", robust=True)
     yield (
         "Vuong",
         dc.vuong_test(*(dc.fit("probit", f"either ~ {name}", independent) for name in "ab")),

@@ -39,6 +39,14 @@ def normal_equations(params: Any, row: Any) -> dict[str, Array]:
     return {"index": row["z"] * (row["y"] - row["x"] @ params["index"])}
 
 
+def _has_constant(rows: dc.Rows) -> bool:
+    """Also where a full set of dummies stands in for it."""
+    if not all(rows.variables["index"]):
+        return True
+    x = rows.x["index"]
+    return np.allclose(x @ regress(x, np.ones(len(x)), rows.weights)[0], 1, rtol=1e-9)
+
+
 def _solution(rows: dc.Rows, y: np.ndarray, z: np.ndarray, precision: Any = None) -> dc.Solution:
     """Solve sum w z (y - x'b) = 0, where z is x or its projection on instruments.
 
@@ -51,7 +59,7 @@ def _solution(rows: dc.Rows, y: np.ndarray, z: np.ndarray, precision: Any = None
     if precision is not None:
         return solution
     rss, df = rows.weights @ (y - x @ beta) ** 2, rows.nobs - len(beta)
-    total = rows.weights @ (y - np.average(y, weights=rows.weights)) ** 2
+    total = rows.weights @ (y - _has_constant(rows) * np.average(y, weights=rows.weights)) ** 2
     sigma = math.sqrt(rss / rows.weights.sum() * rows.nobs / df)
     measures = {"r2": 1 - rss / total, "sigma": sigma, "rss": rss}
     return replace(solution, root=sigma * root, df=df, measures=measures)
@@ -174,8 +182,6 @@ def _instrument_tests(
     names: list[str],
     residuals: np.ndarray,
 ) -> dict[str, dc.Test]:
-    from scipy.special import fdtrc
-
     def unexplained(columns: np.ndarray, y: np.ndarray) -> np.ndarray:
         fitted = columns @ regress(columns, y, rows.weights)[0] if columns.shape[1] else 0
         return rows.weights @ (y - fitted) ** 2
@@ -184,7 +190,7 @@ def _instrument_tests(
     ratios = unexplained(z[:, :-excluded], endogenous) / unexplained(z, endogenous)
     for at, (name, f) in enumerate(zip(names, (ratios - 1) * df / excluded, strict=True)):
         key = f"first_stage_{name}" + (f"_{at}" if names.count(name) > 1 else "")
-        tests[key] = dc.Test(f"First-stage F for {name}", f, excluded, fdtrc(excluded, df, f))
+        tests[key] = dc.Test.f(f"First-stage F for {name}", f, excluded, df)
     if excluded > len(names):
         statistic = rows.nobs * (1 - unexplained(z, residuals) / (rows.weights @ residuals**2))
         tests["sargan"] = dc.Test.chi_squared("Sargan test", statistic, excluded - len(names))

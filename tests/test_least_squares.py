@@ -18,6 +18,12 @@ def test_ordinary_least_squares(people):
     np.testing.assert_allclose(fit.conf_int().loc[peer.params.index], peer.conf_int())
     assert fit.loglik == pytest.approx(peer.llf)
     assert fit.fit_measures()["r2"] == pytest.approx(peer.rsquared)
+    test = fit.wald("x = 0.5, Intercept = 1")
+    assert test.p_value == pytest.approx(peer.f_test("x = 0.5, Intercept = 1").pvalue)
+    assert fit.fit_measures()["wald_f"] == pytest.approx(peer.fvalue)
+    for formula in ("wage ~ 0 + x", "wage ~ 0 + plan"):
+        r2 = dc.fit("ols", formula, people).fit_measures()["r2"]
+        assert r2 == pytest.approx(smf.ols(formula, people).fit().rsquared)
     assert_same(fit.with_cov("robust"), model.fit(cov_type="HC0"))
 
 

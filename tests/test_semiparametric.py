@@ -25,7 +25,7 @@ def test_maximum_score_finds_the_best_of_a_full_search(data):
     assert np.linalg.norm(fit.params) == pytest.approx(1) and fit.se.isna().all()
 
 
-def test_klein_spady_maximises_the_sum_over_all_pairs(data):
+def test_klein_spady_maximises_the_sum_over_all_pairs(data, tmp_path):
     fit = dc.fit("klein_spady", "y ~ x + z", data)
     width, y = fit.fit_measures()["bandwidth"], data.y.to_numpy()
 
@@ -39,6 +39,10 @@ def test_klein_spady_maximises_the_sum_over_all_pairs(data):
     np.testing.assert_allclose(fit.params, [1, best.x], atol=1e-4)
     assert fit.loglik == pytest.approx(-best.fun, abs=1e-2)
     assert abs(fit.params["z"] + 0.5) < 3 * fit.se["z"] < 0.3
+    for rows in (False, True):
+        fit.save(tmp_path / "fit", data=rows)
+        assert str(dc.load(tmp_path / "fit")) == str(fit)
+    np.testing.assert_allclose(dc.load(tmp_path / "fit").predict(data), fit.predict(data))
 
 
 def test_kernel_regression_is_the_weighted_mean(data):

@@ -144,9 +144,9 @@ class Estimates:
     def wald(self, null: str | Sequence[str] | Callable[[Mapping[Any, Any]], Any]) -> Test:
         """Test linear restrictions such as "a = 0, b = 2 * c", or that a function is zero."""
         if not callable(null):
-            return wald.linear_test(self._found, null)
+            return wald.linear_test(self._found, null, self._estimated.covariance.df)
         found = self.delta(null)._found
-        return wald.zero_test(found.values, found.root)
+        return wald.zero_test(found.values, found.root, self._estimated.covariance.df)
 
     def influence(self, by: Hashable | None = None) -> pd.DataFrame:
         """How much higher each estimate is for including each row, to first order.

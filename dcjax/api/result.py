@@ -62,7 +62,11 @@ class Fit(Predicting, Assessing):
     @property
     def tests(self) -> dict[str, Test]:
         """The tests that an estimator reports, such as those of its instruments."""
-        return {key: Test(*parts) for key, parts in self._estimated.optimum.tests.items()}
+        tests = self._estimated.optimum.tests.items()
+        return {
+            key: Test(name, value, df, p, residual_df=rest)
+            for key, (name, value, df, p, rest) in tests
+        }
 
     @property
     def outcome(self) -> pd.Series | pd.DataFrame:

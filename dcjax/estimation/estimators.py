@@ -165,7 +165,10 @@ def solve(problem: Problem, solver: Any) -> Optimum:
         notes=list(map(Note, solution.notes)),
         df=solution.df,
         measures=dict(solution.measures),
-        tests={name: (t.name, t.statistic, t.df, t.p_value) for name, t in solution.tests.items()},
+        tests={
+            name: (t.name, t.statistic, t.df, t.p_value, t.residual_df)
+            for name, t in solution.tests.items()
+        },
     )
     if solution.equations is None:
         return optimum

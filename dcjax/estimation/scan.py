@@ -16,7 +16,7 @@ from dcjax.solvers.progress import Log
 from dcjax.solvers.trust_region import Quadratic, maximise
 
 _SHARES = (0.01, 0.05, 0.15, 0.325, 0.5, 0.675, 0.85, 0.95, 0.99)
-_BLOCKS = 16  # enough rows to show the shape of the profile
+_BLOCKS = 4  # enough rows to show the shape of the profile
 
 
 def _profile(

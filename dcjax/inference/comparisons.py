@@ -44,7 +44,7 @@ def _classes(problem: Problem) -> int:
 
 def likelihood_ratio(first: Estimated, second: Estimated, boundary: bool | None) -> Test:
     for estimated in (first, second):
-        estimated.require_likelihood("The likelihood ratio test", "Use fit.wald or dc.lm_test.")
+        estimated.require_likelihood("The likelihood ratio test", "Use fit.wald.")
     require_same_sample(first.problem, second.problem)
     small, big = sorted((first, second), key=lambda estimated: estimated.size)
     if _classes(small.problem) != _classes(big.problem):

@@ -77,7 +77,7 @@ def overall_test(estimated: Estimated) -> Test:
     both = contrasts @ np.linalg.solve(
         whole[free], np.column_stack([estimated.optimum.working, root])[free]
     )
-    return zero_test(both[:, 0], both[:, 1:])
+    return zero_test(both[:, 0], both[:, 1:], estimated.covariance.df)
 
 
 def fit_measures(estimated: Estimated) -> dict[str, float]:
@@ -99,7 +99,7 @@ def fit_measures(estimated: Estimated) -> dict[str, float]:
         test = overall_test(estimated)
         name = "wald" if test.name.startswith("Wald") else "lr"
         measures |= {
-            f"{name}_chi2": test.statistic,
+            f"{name}_{'f' if test.residual_df else 'chi2'}": test.statistic,
             f"{name}_df": test.df or 0,
             f"{name}_pvalue": test.p_value,
         }

@@ -20,6 +20,7 @@ class Test:
     p_value: float
     notes: tuple[str, ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
+    residual_df: float | None = None  # for an F statistic
 
     __test__ = False  # not a class for pytest to collect
 
@@ -58,6 +59,19 @@ class Test:
             p_value = p_value / 2 if statistic > 0 else 1 - p_value / 2
         return cls(name, float(statistic), None, p_value, notes, details)
 
+    @classmethod
+    def f(cls, name: str, statistic: float, df: float, residual_df: float) -> Test:
+        from scipy.special import fdtrc
+
+        p_value = float(fdtrc(df, residual_df, statistic))
+        return cls(name, float(statistic), df, p_value, residual_df=residual_df)
+
+    @property
+    def symbol(self) -> str:
+        if self.residual_df is not None:
+            return f"F({self.df:g}, {self.residual_df:.10g})"
+        return "z" if self.df is None else f"chi2({self.df:g})"
+
     def __getattr__(self, name: str) -> Any:
         try:
             return self.__dict__["details"][name]
@@ -65,6 +79,5 @@ class Test:
             raise AttributeError(f"This test has no `{name}`.") from None
 
     def __repr__(self) -> str:
-        symbol = "z" if self.df is None else f"chi2({self.df:g})"
-        line = f"{self.name}: {symbol} = {self.statistic:.4f}, p = {self.p_value:.4g}"
+        line = f"{self.name}: {self.symbol} = {self.statistic:.4f}, p = {self.p_value:.4g}"
         return "\n".join([line, *(f"Note: {note}" for note in self.notes)])

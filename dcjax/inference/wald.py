@@ -87,7 +87,7 @@ def parse_restrictions(text: str | Sequence[str], names: Sequence[str]) -> np.nd
     return np.vstack(rows)
 
 
-def linear_test(found: Quantities, text: str | Sequence[str]) -> Test:
+def linear_test(found: Quantities, text: str | Sequence[str], df: float | None) -> Test:
     index = found.target.index
     names = [" ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in index]
     rows = parse_restrictions(text, names)
@@ -108,11 +108,15 @@ def linear_test(found: Quantities, text: str | Sequence[str]) -> Test:
     edges = int(np.sum((nulls == lower) | (nulls == upper)))
     with np.errstate(invalid="ignore"):
         gaps = matrix @ found.values[used] + constants
-    return zero_test(gaps, matrix @ found.root[used], edges)
+    return zero_test(gaps, matrix @ found.root[used], df, edges)
 
 
-def zero_test(gaps: np.ndarray, root: np.ndarray, edges: int = 0) -> Test:
-    return edge_aware("Wald test", quadratic_form(gaps, root, "The Wald test"), len(gaps), edges)
+def zero_test(gaps: np.ndarray, root: np.ndarray, df: float | None, edges: int = 0) -> Test:
+    """An F test if the error variance was estimated on `df` degrees of freedom."""
+    statistic = quadratic_form(gaps, root, "The Wald test")
+    if df is not None and not edges:
+        return Test.f("Wald test", statistic / len(gaps), len(gaps), df)
+    return edge_aware("Wald test", statistic, len(gaps), edges)
 
 
 def edge_aware(name: str, statistic: float, df: int, edges: int, *notes: str) -> Test:

@@ -49,7 +49,7 @@ def _of_slopes(estimated: Estimated) -> Facts:
     with contextlib.suppress(SpecificationError):
         test = measures.overall_test(estimated)
         name = "Wald" if test.name.startswith("Wald") else "LR"
-        facts.append((f"{name} chi2({test.df})", f"{test.statistic:.2f}, p = {test.p_value:.4f}"))
+        facts.append((f"{name} {test.symbol}", f"{test.statistic:.2f}, p = {test.p_value:.4f}"))
     if facts and measures.has_pseudo_r2(estimated) and (null := measures.null_model(estimated)):
         facts.append(("Pseudo R2", f"{1 - estimated.optimum.loglik / null.loglik:.4f}"))
     return facts
@@ -70,11 +70,12 @@ def of_fit(estimated: Estimated) -> Facts:
     }
     found += [(shown[k], f"{v:.6g}") for k, v in optimum.measures.items() if k in shown]
     found += [
-        (name, f"{statistic:.2f}, p = {p:.4f}") for name, statistic, _, p in optimum.tests.values()
+        (name, f"{statistic:.2f}, p = {p:.4f}")
+        for name, statistic, _, p, _ in optimum.tests.values()
     ]
     found += [*_of_slopes(estimated), ("Covariance", _covariance(estimated))]
     if not optimum.iterations:
-        return [*found, ("Converged", "solved directly")]
+        return found
     steps = Counter(iteration.method for iteration in optimum.iterations)
     taken = listing([counted(count, f"{method} iteration") for method, count in steps.items()])
     return [*found, ("Converged", f"g'H^-1 g = {optimum.decrement:.1e} after {taken}")]

@@ -108,7 +108,6 @@ def restore(
         call_on=_ABSENT,
         on_rows=_ABSENT,
         starts=[optimum.working],
-        fixed=layout.select(given["fixed"])[0],
         weights=saved["weights"] and Weights(_ABSENT, *saved["weights"]),
         groups=_ABSENT if saved["grouped"] else None,
         notes=_notes(saved["notes"]),

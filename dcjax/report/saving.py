@@ -48,7 +48,7 @@ def contents(estimated: Estimated) -> dict[str, Any]:
             "time": options.time,
             "fixed": {
                 problem.layout.names[at]: problem.fixed_values[at]
-                for at in np.flatnonzero(problem.fixed)
+                for at in np.flatnonzero(problem.layout.select(options.fixed or {})[0])
             },
             "clusters": options.clusters,
             "seed": options.seed,
@@ -56,7 +56,16 @@ def contents(estimated: Estimated) -> dict[str, Any]:
         "names": problem.layout.names,
         "problem": {
             name: getattr(problem, name)
-            for name in ("omitted", "cov", "pseudo", "constants", "relations", "sources", "columns")
+            for name in (
+                "fixed",
+                "omitted",
+                "cov",
+                "pseudo",
+                "constants",
+                "relations",
+                "sources",
+                "columns",
+            )
         },
         "roots": [(span.start, root) for span, root in problem.roots],
         "weights": problem.weights and (problem.weights.kind, problem.weights.column),
