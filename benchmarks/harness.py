@@ -8,14 +8,14 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-
-ROUNDS = 3
+import outside
 
 
 @dataclass
@@ -23,7 +23,8 @@ class Job:
     """`contenders` map a name to a function that does its imports and returns `run(data)`.
 
     `run` gives estimates and standard errors (or None). Names that start with "dc" are dcjax, and
-    the first contender's answer is the one that the others must match.
+    the first contender's answer is the one that the others must match. `programs` are peers
+    that are not Python, as `outside` makes them.
     """
 
     title: str
@@ -32,6 +33,16 @@ class Job:
     repeats: int = 25
     agreement: float = 0.01  # in standard errors, and relative for the errors themselves
     prepare: dict[str, Callable] = field(default_factory=dict)  # untimed steps, by contender
+    programs: dict[str, Callable] = field(default_factory=dict)
+    rounds: int = 3
+    peer_repeats: int | None = None  # where the peers are too slow for `repeats`
+
+    def repeats_for(self, name):
+        return self.repeats if name.startswith("dc") else self.peer_repeats or self.repeats
+
+
+class Disagreement(Exception):
+    """A contender's answer is not the first contender's."""
 
 
 def _megabytes(key):
@@ -41,7 +52,7 @@ def _megabytes(key):
 def measure(job, name):
     """In a fresh process: the first run, then runs on new samples."""
     run, seconds, peaks = job.contenders[name](), [], []
-    for seed in range(job.repeats + 1):
+    for seed in range(job.repeats_for(name) + 1):
         data = job.prepare.get(name, lambda data: data)(job.data(seed))
         if seed == 0:
             ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
@@ -67,11 +78,22 @@ def compile_bytecode():
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
+def run_rounds(key, job, script):
+    """In turn, so that a slow spell of the machine falls on all alike."""
+    runs = {name: [] for name in job.contenders | job.programs}
+    with tempfile.TemporaryDirectory() as folder:
+        if job.programs:
+            outside.write_sample(job.data(0), Path(folder))
+        for _ in range(job.rounds):
+            for name in job.contenders:
+                runs[name].append(json.loads(child(script, "--child", key, name).splitlines()[-1]))
+            for name, program in job.programs.items():
+                runs[name].append(program(Path(folder), job.repeats_for(name)))
+    return runs
+
+
 def compare(key, job, script):
-    runs = {name: [] for name in job.contenders}
-    for _ in range(ROUNDS):  # in turn, so that a slow spell of the machine falls on all alike
-        for name in job.contenders:
-            runs[name].append(json.loads(child(script, "--child", key, name).splitlines()[-1]))
+    runs = run_rounds(key, job, script)
     estimates, errors = map(np.array, next(iter(runs.values()))[0]["answer"])
     figures = {}
     for name, results in runs.items():
@@ -79,7 +101,7 @@ def compare(key, job, script):
         gap = np.abs((theirs - estimates) / errors).max()
         gap = max(gap, 0 if their_errors is None else np.abs(their_errors / errors - 1).max())
         if not gap <= job.agreement:
-            raise SystemExit(f"{job.title}: {name} gives another answer, by {gap:.2g}")
+            raise Disagreement(f"{name} gives another answer, by {gap:.2g}")
         first = statistics.median(result["first"] for result in results)
         repeat = statistics.median(second for result in results for second in result["repeat"])
         figures[name] = first, repeat, max(result["memory"] for result in results)
@@ -88,9 +110,10 @@ def compare(key, job, script):
         ratios = " | "
         if name.startswith("dc"):
             ratios = f"{peers[:, 0].min() / first:.2g}x | {peers[:, 1].min() / repeat:.1f}x"
+        memory = "-" if np.isnan(memory) else f"{memory:.0f}"
         title = "" if at else job.title
         print(
-            f"| {title} | {name} | {first:.3g} | {repeat:.3g} | {memory:.0f} | {ratios} |",
+            f"| {title} | {name} | {first:.3g} | {repeat:.3g} | {memory} | {ratios} |",
             flush=True,
         )
 
@@ -102,5 +125,12 @@ def main(jobs, script):
     compile_bytecode()
     print("| Job | Run by | First (s) | Repeat (s) | Extra memory (MB) | First | Repeat |")
     print("|---|---|--:|--:|--:|--:|--:|")
+    failed = []
     for key in sys.argv[1:] or jobs:
-        compare(key, jobs[key], script)
+        try:
+            compare(key, jobs[key], script)
+        except (Disagreement, subprocess.CalledProcessError, FileNotFoundError) as error:
+            print(f"{key}: {error}", file=sys.stderr)
+            failed.append(key)
+    if failed:
+        raise SystemExit(f"Failed: {' '.join(failed)}")
