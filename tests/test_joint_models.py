@@ -126,3 +126,14 @@ def test_control_function_against_the_stacked_sandwich(data):
     assert effect == pytest.approx(norm.pdf(index).mean() * fit.params["spent"])
     with pytest.raises(dc.SpecificationError):
         fit.with_cov("observed")
+
+
+def test_a_higher_maximum_is_found_in_large_sorted_data():
+    x, z, u, e = np.random.default_rng(0).normal(size=(4, 20_000))
+    skewed = np.exp(0.3 * x + 0.7 * (e - u / 2))
+    data = pd.DataFrame({"x": x, "z": z, "s": 0.3 + 0.5 * x + 0.3 * z + u > 0, "y": skewed})
+    formula = {"outcome": "y ~ x", "selection": "s ~ x + z"}
+    with pytest.warns(dc.DcjaxWarning, match="A higher one"):
+        fit = dc.fit("heckman", formula, data.sort_values("s"))
+    higher = dc.fit("heckman", formula, data, start={"rho": 0.99, "sigma": 2.0})
+    assert fit.higher_maximum("rho").attrs["loglik"] == pytest.approx(higher.loglik)

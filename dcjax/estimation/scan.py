@@ -16,7 +16,7 @@ from dcjax.solvers.progress import Log
 from dcjax.solvers.trust_region import Quadratic, maximise
 
 _SHARES = (0.01, 0.05, 0.15, 0.325, 0.5, 0.675, 0.85, 0.95, 0.99)
-_BLOCKS = 4  # enough rows to show the shape of the profile
+_ROWS = 8_192  # enough to show the shape of the profile
 
 
 def _profile(
@@ -60,8 +60,12 @@ def higher_maximum(
             raise SpecificationError(f"The range of `{name}` has no end, so give `values`.")
         values = [lower + share * (upper - lower) for share in _SHARES]
     natural, objective = problem.natural(optimum.working), problem.objective
-    ratio = objective.blocks // _BLOCKS
-    rough = objective.thinned(2 ** int(np.log2(ratio))) if ratio >= 4 else objective
+    rough, size = objective, problem.sample.size
+    if size > 2 * _ROWS and objective.units == size and not problem.generated:
+        # At random, since data are often sorted by an outcome.
+        rows = np.zeros(size, dtype=bool)
+        rows[np.random.default_rng(0).choice(size, _ROWS, replace=False)] = True
+        rough = problem.on_rows(rows).objective
     best, top = None, optimum.loglik + 1e-3
     with np.errstate(all="ignore"):
         for side in (-1, 1):
