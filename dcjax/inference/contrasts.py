@@ -24,7 +24,7 @@ from dcjax.engine.tracing import Bound
 from dcjax.inference.scenario import Scenario
 
 _EXTRA, _TIMES = "(extra)", "(times)"
-_DRAWS = (16, 8)  # in one pass: so many in turn, of so many at once, which stay in cache
+_DRAWS = 128  # in one pass, taken in turn while a block is in cache
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _sums_at_draws(quantity: Any, draws: Array, block: Any, terms: Any) -> tuple
     def sums(working: Array) -> Array:
         return _values(quantity, working, block, terms) @ block[WEIGHT]
 
-    return jax.lax.map(jax.vmap(sums), draws), block[WEIGHT].sum()
+    return jax.lax.map(sums, draws), block[WEIGHT].sum()
 
 
 def _values(quantity: Any, working: Array, block: Any, terms: Any) -> Array:
@@ -203,9 +203,9 @@ class Batch:
     def averages_at(self, draws: np.ndarray, advance: Callable[[], None]) -> np.ndarray:
         """Weighted means at each row of parameters, on the last axis."""
         kernel, terms, blocks = self._ready(_sums_at_draws)
-        size, means = _DRAWS[0] * _DRAWS[1], []
+        size, means = _DRAWS, []
         for start in range(0, len(draws), size):
-            some = draws.take(range(start, start + size), axis=0, mode="clip").reshape(*_DRAWS, -1)
+            some = draws.take(range(start, start + size), axis=0, mode="clip")
             sums, weights = run.total((terms, some), (kernel, blocks))
             means.append(sums.reshape(len(sums), size, -1).mT / weights[0])
             advance()
