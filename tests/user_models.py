@@ -44,13 +44,6 @@ def negbin2(y, index, alpha):
     return constant - size * log_total + y * (index + jnp.log(alpha) - log_total)
 
 
-@dc.likelihood(outcome=(dc.continuous, dc.binary), sigma=dc.Positive(), rho=dc.Correlation())
-def heckman(y, outcome, selection, sigma, rho):
-    z = (y[0] - outcome) / sigma
-    selected = log_ndtr((selection + rho * z) / jnp.sqrt(1 - rho**2))
-    return jnp.where(y[1] == 1, log_normal_pdf(z) - jnp.log(sigma) + selected, log_ndtr(-selection))
-
-
 def conditional_logit(situation):
     @dc.likelihood(
         outcome=dc.binary, group=situation, utility=dc.Index(intercept=False), present=dc.Present()
