@@ -2,6 +2,7 @@
 
 import contextlib
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -90,6 +91,14 @@ NO_DISTRIBUTION = [
     "maximum",
     "ols",
 ]
+
+
+@pytest.fixture(autouse=True)
+def quick_compiling():
+    """These fits are small, so nearly all their time would go on optimising the compiled code."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def lookup(table, name):

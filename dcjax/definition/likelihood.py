@@ -196,8 +196,8 @@ def likelihood(
     cov: str | None = None,
     latent_variance: float | None = None,
     group: str | None = None,
-    time: str | None = None,
-    selected: Mapping[str, str] | None = None,
+    time: str | Kind | None = None,
+    selected: Mapping[str, str] | Kind | None = None,
     **kinds: Kind,
 ) -> Callable[[Callable[..., Any]], Likelihood]:
     """Make a model of a pure JAX function that gives the log-likelihood of one observation.
@@ -216,6 +216,11 @@ def likelihood(
         selected: As in {"outcome": "selection"}: the first equation's outcome and regressors are
             needed only where the second's outcome is 1. Elsewhere they hold finite filler.
     """
+    # These are natural names for a likelihood's own arguments too.
+    if isinstance(time, Kind):
+        kinds["time"], time = time, None
+    if isinstance(selected, Kind):
+        kinds["selected"], selected = selected, None
     return lambda function: Likelihood(
         function,
         outcome,

@@ -91,7 +91,7 @@ def find_edges(
     working = climb.space.working(point.x)
     probe = _Probe(climb.space.objective, basis, point.value, small)
     far = _candidates(probe, layout, working, start, held)
-    single = np.concatenate([[isinstance(s.kind, Interval)] * len(s.names) for s, _ in layout])
+    single = np.array([isinstance(s.kind, Interval) for s, _ in layout for _ in s.names], bool)
     # Where the profile is very flat the solver stops short of an edge, so both are worth a refit.
     loose = np.flatnonzero(single & _loose(climb)).tolist()
     trials = [(at, far[at]) for at in np.flatnonzero(far).tolist()]
