@@ -16,7 +16,9 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 import dcjax as dc
+from dcjax.special import inverse_mills
 
+from .least_squares import regress_roughly
 from .linear import linear
 
 Designs = Mapping[str, np.ndarray]
@@ -33,7 +35,7 @@ def tobit(lower: float | None = 0, upper: float | None = None) -> dc.Likelihood:
     """
     low, high = _limits("tobit", lower, upper)
 
-    @dc.likelihood(outcome=dc.continuous, sigma=dc.Positive())
+    @dc.likelihood(outcome=dc.continuous, error_scale="sigma", sigma=dc.Positive())
     def tobit(y: Array, index: Array, sigma: Array) -> Array:
         # By symmetry one call serves both limits.
         limit, side = jnp.where(y >= high, high, y), jnp.where(y >= high, -1, 1)
@@ -75,7 +77,7 @@ def truncated_regression(lower: float | None = 0, upper: float | None = None) ->
     """Truncated regression: a row is in the sample only if y* lies between the limits."""
     low, high = _limits("truncated_regression", lower, upper)
 
-    @dc.likelihood(outcome=dc.continuous, sigma=dc.Positive())
+    @dc.likelihood(outcome=dc.continuous, error_scale="sigma", sigma=dc.Positive())
     def truncated(y: Array, index: Array, sigma: Array) -> Array:
         density = linear(y, index, sigma) - _log_mass(low, high, index, sigma)
         return jnp.where(inside(y), density, -math.inf)
@@ -101,7 +103,7 @@ def truncated_regression(lower: float | None = 0, upper: float | None = None) ->
 
 
 @dc.register
-@dc.likelihood(outcome=(dc.lower_limit, dc.upper_limit), sigma=dc.Positive())
+@dc.likelihood(outcome=(dc.lower_limit, dc.upper_limit), error_scale="sigma", sigma=dc.Positive())
 def interval_regression(y: tuple[Array, Array], index: Array, sigma: Array) -> Array:
     """y* is known to lie between two limits. A missing one is open, and equal ones are y*."""
     low, high = y
@@ -174,20 +176,11 @@ def _with_predictions(model: dc.Likelihood, low: float, high: float) -> dc.Likel
     return model
 
 
-def least_squares(design: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Coefficients that are accurate enough to start from, whatever the units of the columns."""
-    weighted = design.T if weights is None else design.T * weights
-    moments = weighted @ design
-    norms = np.sqrt(moments.diagonal())
-    norms[norms == 0] = 1
-    return np.linalg.lstsq(moments / np.outer(norms, norms), weighted @ y / norms)[0] / norms
-
-
 def _start(y: np.ndarray, weights: np.ndarray | None, designs: Designs) -> dict[str, Any]:
     if len(y) > _MANY_ROWS:
         return {"index": y.mean(), "sigma": y.std()}
     design = designs["index"]
-    coefficients = least_squares(design, y, weights)
+    coefficients = regress_roughly(design, y, weights)
     variance = np.average((y - design @ coefficients) ** 2, weights=weights)
     return {"index": coefficients, "sigma": math.sqrt(variance)}
 
@@ -213,7 +206,7 @@ def _censored_start(
     deviations = y - (level := average(y))
     variance = average(deviations**2) / (second - first**2)
     level -= first * math.sqrt(variance)
-    coefficients = least_squares(design, level + deviations / inside, weights)
+    coefficients = regress_roughly(design, level + deviations / inside, weights)
     explained = design @ coefficients - level
     # With other regressors the difference can be negative, so the residuals give it a floor.
     floor = average((deviations - inside * explained) ** 2)
@@ -222,11 +215,6 @@ def _censored_start(
 
 
 # The normal distribution between limits.
-
-
-def inverse_mills(x: Array) -> Array:
-    """phi(x) / Phi(x). As a derivative it keeps the digits that a quotient loses in the tail."""
-    return jnp.vectorize(jax.grad(dc.special.log_ndtr))(x)
 
 
 def mean_above(limit: Array | float, index: Array, sigma: Array) -> Array:

@@ -13,8 +13,10 @@ import numpy as np
 from jax import Array
 
 import dcjax as dc
+from dcjax.special import inverse_mills
 
-from .censored import Designs, inverse_mills, least_squares, mean_above
+from .censored import Designs, mean_above
+from .least_squares import regress_roughly
 
 # Each distribution gives, at a residual v - u, the log density and then the mean and standard
 # deviation of the normal that, cut off at 0, is the distribution of u given that residual.
@@ -102,7 +104,7 @@ def stochastic_frontier(distribution: str = "half_normal", cost: bool = False) -
     def start(y: np.ndarray, weights: np.ndarray | None, designs: Designs) -> dict[str, Any]:
         """Least squares, corrected by the second and third moments of its residuals."""
         design = designs["index"]
-        residuals = side * (y - design @ least_squares(design, y, weights))
+        residuals = side * (y - design @ regress_roughly(design, y, weights))
         second = np.average(residuals**2, weights=weights)
         third = np.average(residuals**2 * residuals, weights=weights)
         variance = variance_u * np.cbrt(third / third_u) ** 2
@@ -110,7 +112,7 @@ def stochastic_frontier(distribution: str = "half_normal", cost: bool = False) -
         variance = share * second
         sigma_u = math.sqrt(variance / variance_u)
         return {
-            "index": least_squares(design, y + side * mean_u * sigma_u, weights),
+            "index": regress_roughly(design, y + side * mean_u * sigma_u, weights),
             "sigma_v": math.sqrt(second - variance),
             "sigma_u": sigma_u,
         }

@@ -4,7 +4,7 @@ Reference: Greene, Econometric Analysis, 8th ed., chapters 4, 8, 9 and 17.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,18 +13,27 @@ from jax import Array
 
 import dcjax as dc
 
-_PIECE = 1_024
+# Pieces of so many numbers fit in the cache, and BLAS factors them without waking its threads,
+# which on a busy machine would make the whole a hundred times slower.
+_PIECE = 8_000
+
+
+def _triangle(rows: Callable[[slice], np.ndarray], height: int, width: int) -> np.ndarray:
+    """R in the QR factorisation of a tall matrix, which is made only a few `rows` at a time."""
+    step = max(_PIECE // width, 8 * width)
+    pieces = [np.linalg.qr(rows(slice(at, at + step)), mode="r") for at in range(0, height, step)]
+    stacked = np.vstack(pieces)
+    return stacked if len(pieces) == 1 else _triangle(stacked.__getitem__, len(stacked), width)
 
 
 def regress(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Weighted least squares by QR: the coefficients, and a root of the inverse of X'WX."""
     size = x.shape[1]
-    # Pieces that fit in the cache are several times faster, and need no copy of the whole.
-    pieces = [
-        np.linalg.qr(np.column_stack([x[rows], y[rows]]) * np.sqrt(weights[rows, None]), mode="r")
-        for rows in (slice(at, at + _PIECE) for at in range(0, len(y), _PIECE))
-    ]
-    factor = np.linalg.qr(np.vstack(pieces), mode="r")
+    factor = _triangle(
+        lambda rows: np.column_stack([x[rows], y[rows]]) * np.sqrt(weights[rows, None]),
+        len(y),
+        size + y[0].size,
+    )
     norms = np.linalg.norm(factor[:size, :size], axis=0)
     if len(factor) < size or not np.all(np.abs(factor.diagonal()[:size]) > 1e-11 * norms):
         raise dc.DataError(
@@ -33,6 +42,18 @@ def regress(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarr
         )
     root = np.linalg.inv(factor[:size, :size] / norms) / norms[:, None]
     return (root @ factor[:size, size:]).reshape(size, *y.shape[1:]), root
+
+
+def regress_roughly(design: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Coefficients to start from, by the normal equations: several times faster than `regress`.
+
+    They keep half the digits, and collinear columns are no error.
+    """
+    weighted = design.T if weights is None else design.T * weights
+    moments = weighted @ design
+    norms = np.sqrt(moments.diagonal())
+    norms[norms == 0] = 1
+    return np.linalg.lstsq(moments / np.outer(norms, norms), weighted @ y / norms)[0] / norms
 
 
 def normal_equations(params: Any, row: Any) -> dict[str, Array]:

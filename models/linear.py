@@ -12,7 +12,7 @@ import dcjax as dc
 
 
 @dc.register
-@dc.likelihood(outcome=dc.continuous, sigma=dc.Positive())
+@dc.likelihood(outcome=dc.continuous, error_scale="sigma", sigma=dc.Positive())
 def linear(y: Array, index: Array, sigma: Array) -> Array:
     """y = index + sigma e, with e standard normal.
 

@@ -3,8 +3,7 @@
 Reference: Greene, Econometric Analysis, 8th ed., section 17.9.
 """
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -108,17 +107,6 @@ def _orthant(signs: Array, limits: Array, rho: Array, draws: Array) -> Array:
     return log_mvn_cdf(limits, rho * jnp.outer(signs, signs), draws)
 
 
-def _taking(names: Sequence[str], function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of arguments whose names are known only when the model is made."""
-
-    def named(*leading: Any, **arguments: Any) -> Any:
-        return function(*leading, **arguments)
-
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    vars(named)["__signature__"] = inspect.Signature([inspect.Parameter(n, kind) for n in names])
-    return named
-
-
 @dc.register
 def multivariate_probit(equations: Sequence[str], draws: int = 256) -> dc.Likelihood:
     """A probit for each name in `equations`, with a free correlation matrix, by GHK simulation."""
@@ -144,14 +132,16 @@ def multivariate_probit(equations: Sequence[str], draws: int = 256) -> dc.Likeli
     def all_ones(rho: Array, u: Array, **indices: Array) -> Array:
         return jnp.exp(log_mvn_cdf(stacked(indices), rho, u))
 
+    indices: dict[str, Any] = dict.fromkeys(names, dc.Index())
     model = dc.likelihood(
         outcome=(dc.binary,) * len(names),
         rho=dc.Correlation(size=len(names)),
         u=dc.Draws(draws, len(names) - 1),
-    )(_taking(["y", *names, "rho", "u"], loglik))
-    model.prediction("marginal", 0, 1, names)(_taking(names, lambda **given: ndtr(stacked(given))))
-    model.prediction("all", 0, 1)(_taking([*names, "rho", "u"], all_ones))
-    model.sampler(_taking(["key", *names, "rho"], sampler))
+        **indices,
+    )(loglik)
+    model.prediction("marginal", 0, 1, names)(lambda **given: ndtr(stacked(given)))
+    model.prediction("all", 0, 1)(all_ones)
+    model.sampler(sampler)
     return model
 
 

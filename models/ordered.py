@@ -18,7 +18,7 @@ from jax import Array
 
 import dcjax as dc
 
-from .censored import least_squares
+from .least_squares import regress_roughly
 
 LogMass = Callable[[Array, Array], Array]  # log(F(b) - F(a))
 Quantile = Callable[[float], float]
@@ -152,7 +152,7 @@ def _generalized_start(
 ) -> dict[str, Any]:
     cut, design = _cuts(quantile, _shares(y, weights)), designs["threshold"]
     # The coefficients that make an index 1, whether by an intercept or a full set of dummies.
-    constant = least_squares(design, np.ones(len(y)), None)
+    constant = regress_roughly(design, np.ones(len(y)), None)
     return {"threshold": np.outer([cut[0], *np.log(np.diff(cut))], constant)}
 
 

@@ -13,9 +13,8 @@ import numpy as np
 from jax import Array
 
 import dcjax as dc
-from dcjax.special import log_ndtr, log_normal_pdf, ndtr
+from dcjax.special import inverse_mills, log_ndtr, log_normal_pdf, ndtr
 
-from .censored import inverse_mills
 from .least_squares import regress
 
 
@@ -106,7 +105,8 @@ def heckman_start(y: Any, weights: Any, x: Any) -> dict[str, Any]:
 
 def _equations(params: Any, row: Any) -> dict[str, Array]:
     index = row["z"] @ params["selection"]
-    hazard = jax.grad(lambda index: log_ndtr((2 * row["chosen"] - 1) * index))(index)
+    side = 2 * row["chosen"] - 1
+    hazard = side * inverse_mills(side * index)
     error = row["chosen"] * (row["y"] - row["x"] @ params["outcome"] - params["lambda"] * hazard)
     variance = params["sigma"] ** 2 - params["lambda"] ** 2 * hazard * (hazard + index)
     return {

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from dcjax.api.fitting import as_model
 from dcjax.api.result import callers_names
 from dcjax.data.table import Table
 from dcjax.definition import outcomes
 from dcjax.definition.arguments import Column
 from dcjax.definition.likelihood import Likelihood
+from dcjax.definition.wrapper import as_model
 from dcjax.engine import run
 from dcjax.engine.objective import each_unit
 from dcjax.engine.tracing import Bound
@@ -27,6 +27,7 @@ from dcjax.estimation.from_formulas import FormulaRecipe
 from dcjax.estimation.inputs import Options
 from dcjax.estimation.problem import Problem
 from dcjax.estimation.search import Solver, estimate
+from dcjax.inference.batches import plain_batch
 from dcjax.inference.scenario import Scenario
 from dcjax.inference.simulation import draw
 
@@ -82,6 +83,11 @@ def check(
     simulated = _simulate(problem, truth, random)
     grid = _grid(problem, model, simulated)
     findings = {"probabilities": "not checked for this kind of outcome"}
+    if problem.sets is not None and problem.groups and "probability" in problem.predictors:
+        chances = plain_batch(Scenario.of(problem, problem.predictors["probability"])).by_row(truth)
+        sets = problem.sample.codes(problem.sets.situation)[0]
+        totals = np.bincount(sets, chances[0, 0])[sets][problem.groups.first]
+        findings["probabilities"] = _require_total(problem, truth, totals)
     if grid is not None:
         masses = _masses(problem, truth, *grid).clip(max=1e100)
         findings["probabilities"] = _require_total(problem, truth, masses.sum(axis=0))
@@ -101,7 +107,11 @@ def check(
 def _made_up(
     model: Likelihood, rows: int, random: np.random.Generator
 ) -> tuple[dict[str, str], pd.DataFrame]:
-    if model.group is not None or any(isinstance(kind, Column) for kind in model.kinds.values()):
+    if (
+        model.group is not None
+        or model.wrapper
+        or any(isinstance(kind, Column) for kind in model.kinds.values())
+    ):
         raise SpecificationError(
             f"`{model.name}` reads columns, so give dc.check a formula and data."
         )
@@ -114,10 +124,11 @@ def _made_up(
             if continuous
             else np.arange(rows) % levels + (kind is outcomes.count)
         )
-    left = " + ".join(data)
+    # Under selection each equation has an outcome of its own.
+    lefts = list(data) if model.selected else [" + ".join(data)]
     for at, name in enumerate(model.indices):
         data[f"x{at}"], data[f"d{at}"] = random.normal(size=rows), random.integers(2, size=rows)
-        formulas[name] = f"{'' if at else left} ~ x{at} + d{at}"
+        formulas[name] = f"{''.join(lefts[at : at + 1])} ~ x{at} + d{at}"
     return formulas, pd.DataFrame(data)
 
 
@@ -125,16 +136,16 @@ def _simulate(
     problem: Problem, truth: np.ndarray, random: np.random.Generator
 ) -> np.ndarray | None:
     sampler = problem.formulas().sampler()
-    if sampler is None or problem.row_blocks is None:
+    if sampler is None:
         return None
-    return draw(sampler.function, truth, Scenario.of(problem, sampler).blocks, random)
+    return draw(Scenario.of(problem, sampler), truth, problem.formulas().model, random)
 
 
 def _grid(
     problem: Problem, model: Likelihood, simulated: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Outcomes that cover the support, and the width that each stands for."""
-    if model.group is not None:
+    if model.group is not None or model.wrapper:
         return None
     if problem.form is not None and problem.form.support is not None:
         support = np.array(problem.form.support)
@@ -213,7 +224,9 @@ def _require_recovery(problem: Problem, truth: np.ndarray) -> str:
 
     failed = f"`{problem.title}` does not recover its parameters from data simulated from it."
     try:
-        optimum = estimate(problem, Solver(progress=False))
+        optimum = estimate(
+            problem.starting_at(truth) if problem.search else problem, Solver(progress=False)
+        )
     except ConvergenceError as error:
         raise DefinitionError(f"{failed} {error}") from None
     if optimum.weak is not None or optimum.root is None:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dcjax.api.estimates import Estimates
-from dcjax.api.fitting import as_model
 from dcjax.api.result import Fit, callers_names
+from dcjax.definition.wrapper import as_model
 from dcjax.errors import SpecificationError, require_choice
 from dcjax.inference import comparisons, score_tests
 from dcjax.inference.estimated import Estimated

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 
-from dcjax.errors import SpecificationError, require_choice, suggestion
+from dcjax.errors import SpecificationError, StorageError, require_choice, suggestion
 from dcjax.inference import profile, quantities, sandwich, wald
 from dcjax.inference.estimated import Estimated
 from dcjax.inference.intervals import check_level, interval, two_sided_p
@@ -33,6 +33,17 @@ class Estimates:
         self._found = found
         self._title = title
         self._above = above
+
+    def __copy__(self, memo: Any = None) -> Self:
+        return self  # nothing can change it
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self) -> NoReturn:
+        raise StorageError(
+            "A result holds compiled code, so it cannot be pickled or sent to another process. "
+            "Use fit.save and dc.load, or send its tidy() frame."
+        )
 
     @property
     def _df(self) -> float | None:
@@ -157,7 +168,8 @@ class Estimates:
         problem, index = estimated.problem, found.target.index
         terms = estimated.influence(found.gradients)
         if found.target.deviations is not None:
-            terms += found.target.deviations(estimated.optimum.working, True)
+            own = found.target.deviations(estimated.optimum.working, True)
+            terms += own[:, problem.places] if problem.whole else own
         terms[np.isnan(self.se.to_numpy())] = np.nan
         if by is not None:
             sums = sandwich.cluster_sums(

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from dcjax.api.result import Fit, callers_names, finish
+from dcjax.data import hosts
+from dcjax.data.shares import Shares
+from dcjax.data.stream import is_stream
 from dcjax.data.table import Table
 from dcjax.data.weights import ChoiceBased
-from dcjax.definition import registry
 from dcjax.definition.likelihood import Likelihood
+from dcjax.definition.wrapper import as_model
+from dcjax.engine import devices
 from dcjax.errors import SpecificationError
+from dcjax.estimation import from_shares
 from dcjax.estimation.curves import Curve, residual_of
 from dcjax.estimation.equations import ByIndex, Formulas
 from dcjax.estimation.from_formulas import FormulaRecipe
 from dcjax.estimation.from_function import FunctionRecipe, Start
 from dcjax.estimation.inputs import Options
+from dcjax.estimation.problem import Problem
 from dcjax.estimation.search import Solver
 from dcjax.inference import cov_kinds
 from dcjax.inference.cov_kinds import Kind
@@ -34,20 +41,25 @@ def fit(
     offset: ByIndex = None,
     exposure: ByIndex = None,
     time: Hashable | None = None,
+    panel: Hashable | None = None,
     start: Mapping[str, Any] | Fit | None = None,
     fixed: Mapping[str, Any] | None = None,
     seed: int | None = None,
-    method: str | None = None,
+    method: Any = None,
     max_iterations: int | None = None,
     verbose: bool = False,
     progress: bool | None = None,
+    device: Any = None,
+    together: bool = True,
+    checkpoint: str | os.PathLike | None = None,
 ) -> Fit:
     """Fit a model by maximum likelihood.
 
     Args:
         model: A registered name, or a likelihood.
         formula: A formula, or a dict of them by index name. It may call the caller's functions.
-        data: A pandas, polars or Arrow frame. Rows with a missing value are left out.
+        data: A pandas, polars or Arrow frame, or a Parquet path or dataset to stream. Rows with a
+            missing value are left out.
         cov: "observed", "expected", "opg", "robust", `dc.cluster(...)`, `dc.bootstrap(...)` or
             `dc.krinsky_robb(...)`. By default "observed", or "robust" for a pseudo-likelihood and
             for sampling weights.
@@ -55,19 +67,24 @@ def fit(
         weight_type: "sampling" or "frequency".
         offset: A column added to the first index, or a dict of columns by index name.
         exposure: Likewise, but its logarithm is added.
-        time: A column that orders the rows within an observation of several rows.
+        time: A column of periods, for `lag(y)` and to order the rows within an observation.
+        panel: A column of groups, for `lag(y)` and `group_mean(x)`. By default the model's.
         start: Starting values by parameter name, or another fit.
         fixed: Values at which to hold parameters.
         seed: For resampling, and the random step that tests whether a flat point is a saddle.
-        method: "newton" (the default), "bhhh" or "lbfgs".
+        method: "newton" (the default), "bhhh", "lbfgs", or `dc.minibatch(...)`.
         max_iterations: By default 500 for Newton, 2,000 for BHHH and 20,000 for L-BFGS.
         verbose: Print each iteration.
         progress: Show a progress bar. By default it appears on long fits in a terminal or notebook.
+        device: "cpu", "gpu", a JAX device or a list of them. By default all of this process's
+            accelerators, or else the processor.
+        together: Under `jax.distributed`, whether `data` is this process's share of one sample.
+        checkpoint: A file in which the search keeps its progress. The same call resumes from it.
     """
     written = Formulas(formula, offset, exposure, callers_names())
-    options = Options(weights, weight_type, time, start, fixed, _clusters(cov), seed)
-    problem = FormulaRecipe(as_model(model), written, options).bind(Table(data))
-    return finish(problem, cov, Solver(method, max_iterations, verbose, progress))
+    options = Options(weights, weight_type, time, start, fixed, _clusters(cov), seed, panel)
+    problem = _bind(FormulaRecipe(as_model(model), written, options), data, device, together)
+    return finish(problem, cov, Solver(method, max_iterations, verbose, progress, checkpoint))
 
 
 def mle(
@@ -85,10 +102,13 @@ def mle(
     start_from: Mapping[str, Any] | Fit | None = None,
     fixed: Mapping[str, Any] | None = None,
     seed: int | None = None,
-    method: str | None = None,
+    method: Any = None,
     max_iterations: int | None = None,
     verbose: bool = False,
     progress: bool | None = None,
+    device: Any = None,
+    together: bool = True,
+    checkpoint: str | os.PathLike | None = None,
 ) -> Fit:
     """Maximise `loglik(params, row)` summed over the rows, without formulas.
 
@@ -96,7 +116,7 @@ def mle(
         loglik: The log-likelihood of one row. It looks columns up by name.
         start: Any pytree of numbers, arrays and kinds such as `dc.Positive(1.0)`. The function
             gets its parameters in the same form.
-        data: A frame, or a dict of arrays whose first axis is the rows.
+        data: A frame, a dict of arrays whose first axis is the rows, or Parquet to stream.
         group: A column. The function then gets all rows of one group, and returns their total.
             If it has a third argument `present`, groups are padded and that marks the real rows.
         whole_sample: The function gets all rows, and returns a vector of contributions.
@@ -114,8 +134,8 @@ def mle(
         )
     options = Options(weights, weight_type, time, start_from, fixed, _clusters(cov), seed)
     recipe = FunctionRecipe(loglik, Start.read(start), options, group, whole_sample, predict)
-    problem = recipe.bind(Table(data))
-    return finish(problem, cov, Solver(method, max_iterations, verbose, progress))
+    problem = _bind(recipe, data, device, together)
+    return finish(problem, cov, Solver(method, max_iterations, verbose, progress, checkpoint))
 
 
 def nls(
@@ -132,6 +152,8 @@ def nls(
     max_iterations: int | None = None,
     verbose: bool = False,
     progress: bool | None = None,
+    device: Any = None,
+    together: bool = True,
 ) -> Fit:
     """Nonlinear least squares, by Levenberg-Marquardt.
 
@@ -155,7 +177,9 @@ def nls(
         recipe = FunctionRecipe(
             residual_of(model, outcome), read, options, None, False, model, (outcome,)
         )
-    return finish(recipe.bind(table), cov, Solver(None, max_iterations, verbose, progress))
+    return finish(
+        _bind(recipe, data, device, together), cov, Solver(None, max_iterations, verbose, progress)
+    )
 
 
 def two_step(
@@ -189,14 +213,13 @@ def two_step(
     return finish(problem, cov, Solver(), review=False)
 
 
-def as_model(model: Any) -> Likelihood:
-    model = registry.model(model) if isinstance(model, str) else model
-    if not isinstance(model, Likelihood):
-        raise SpecificationError(
-            "The model must be a registered name, or a function decorated with "
-            "@dc.likelihood(outcome=...). A plain function of (params, row) goes to dc.mle."
-        )
-    return model
+def _bind(recipe: Any, data: Any, device: Any, together: bool) -> Problem:
+    chosen, together = devices.choose(device), together and hosts.count() > 1
+    recipe = replace(recipe, options=replace(recipe.options, devices=chosen))
+    if together or is_stream(data):
+        return from_shares.bind(recipe, Shares.of(data, together, from_shares.call(recipe)))
+    with devices.using(chosen):
+        return recipe.bind(Table(data))
 
 
 def _clusters(cov: Kind | None) -> tuple[Hashable, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,8 @@ import pandas as pd
 from dcjax.api.estimates import Estimates
 from dcjax.errors import SpecificationError
 from dcjax.inference import counterfactuals, effects, predictions, simulation
-from dcjax.inference.effects import Effect, Where
+from dcjax.inference.effects import Effect
+from dcjax.inference.points import Where, observed_scenario
 from dcjax.inference.quantities import Target
 from dcjax.inference.scenario import Scenario
 from dcjax.report import facts, plots
@@ -29,14 +29,21 @@ class Predicting(Estimates):
         *,
         intervals: bool = False,
         level: float = 0.95,
+        like: Mapping[Any, Any] | None = None,
+        conditional: bool | str = False,
     ) -> pd.Series | pd.DataFrame:
         """A prediction for each row of `data`, by default the fit's own, with NaN where missing.
 
         Args:
             prediction: The name of a prediction or of an index. By default the model's first.
             intervals: Give columns `estimate`, `std_error`, `conf_low` and `conf_high`.
+            like: For each new alternative, the known one whose constant and nest it takes.
+            conditional: For a mixture, in place of the average over its heterogeneity: True for
+                that given the group's outcomes, "typical" for none, or a class such as "class1".
         """
-        return predictions.predict(self._estimated, data, prediction, intervals, level)
+        return predictions.predict(
+            self._estimated, data, prediction, intervals, level, like, conditional
+        )
 
     def simulate(self, data: Any = None, *, seed: Any = None) -> pd.Series | pd.DataFrame:
         """A new outcome for each row, drawn from the model at its estimates."""
@@ -54,6 +61,7 @@ class Predicting(Estimates):
         discrete: bool | Collection[str] = True,
         prediction: str | None = None,
         data: Any = None,
+        conditional: bool | str = False,
         unconditional: bool = False,
         per_row: bool = False,
         intervals: bool = False,
@@ -73,12 +81,16 @@ class Predicting(Estimates):
             discrete: Whether 0/1 variables get a difference and not a derivative, or their names.
             prediction: The name of the prediction. By default the model's first.
             data: Other rows to average over.
+            conditional: For a mixture, as in `predict`.
             unconditional: Include the sampling variation of the regressors in the errors.
             per_row: Give a frame with each row's effects. With `intervals`, also their errors and
                 intervals at `level`.
         """
-        estimated, where = self._estimated, Where(prediction, at, others, by, hold, data)
-        observed = effects.observed_scenario(estimated, where)
+        estimated, where = (
+            self._estimated,
+            Where(prediction, at, others, by, hold, data, conditional=conditional),
+        )
+        observed = observed_scenario(estimated, where)
         wanted = effects.partial_effects(estimated, observed, variables, kind, discrete)
         if per_row:
             return effects.per_row(estimated, observed, where, wanted, level if intervals else None)
@@ -102,7 +114,7 @@ class Predicting(Estimates):
         It takes `at`, `others`, `by`, `hold`, `prediction` and `data` as `partial_effects` does.
         """
         estimated, place = self._estimated, Where(**where)
-        observed = effects.observed_scenario(estimated, place)
+        observed = observed_scenario(estimated, place)
         wanted = effects.interaction_effects(estimated, observed, first, second, discrete)
         if per_row:
             return effects.per_row(estimated, observed, place, wanted, None)
@@ -119,15 +131,17 @@ class Predicting(Estimates):
         It takes `at`, `others`, `by`, `hold`, `prediction` and `data` as `partial_effects` does.
         """
         place = Where(**where)
-        observed = effects.observed_scenario(self._estimated, place)
+        observed = observed_scenario(self._estimated, place)
         target = counterfactuals.margins(self._estimated, observed, place, total)
         return self._report("predicted", target, unconditional, observed, place, total=total)
 
     def scenario(
         self,
-        changes: Any,
+        changes: Any = None,
         *,
         baseline: Any = None,
+        like: Mapping[Any, Any] | None = None,
+        without: Any = None,
         total: bool = False,
         unconditional: bool = False,
         **where: Any,
@@ -136,19 +150,17 @@ class Predicting(Estimates):
 
         Args:
             changes: A changed frame, or a dict such as {"price": lambda price: 1.1 * price}
-                whose values are as for `at`.
+                whose values are as for `at` or, in a choice model, dicts of those by alternative.
             baseline: The rows before the change, by default the fit's own.
+            like: For each new alternative, the known one whose constant and nest it takes.
+            without: Alternatives to remove.
 
         It takes `by`, `hold` and `prediction` as `partial_effects` does.
         """
-        before = Where(**where, data=baseline)
-        after = (
-            replace(before, at=changes)
-            if isinstance(changes, Mapping)
-            else replace(before, data=changes)
-        )
-        target, observed = counterfactuals.compared(self._estimated, before, after, total)
-        return self._report("predicted", target, unconditional, observed, after, total=total)
+        places = counterfactuals.sides(Where(**where, data=baseline), changes, like, without)
+        rows = [observed_scenario(self._estimated, place) for place in places]
+        target = counterfactuals.compared(self._estimated, *places, rows, total)
+        return self._report("predicted", target, unconditional, rows[1], places[1], total=total)
 
     def _report(
         self,
@@ -171,7 +183,7 @@ class Predicting(Estimates):
     def _over(self, over: str, values: Any, where: dict[str, Any]) -> dict[str, Any]:
         """`where` with a grid over the middle 98% of a variable's values, or over its levels."""
         place = Where(**{key: where[key] for key in ("prediction", "data") if key in where})
-        observed = effects.observed_scenario(self._estimated, place)
+        observed = observed_scenario(self._estimated, place)
         observed.require_variable(over)
         if values is None:
             values = observed.sample.codes(over)[1].tolist()

@@ -14,13 +14,17 @@ from typing import Any
 import pandas as pd
 
 from dcjax.api.assessing import Assessing
-from dcjax.api.predicting import Predicting
+from dcjax.api.choosing import Choosing
+from dcjax.api.grouped import Grouped
+from dcjax.api.mixing import Mixing
 from dcjax.definition import registry
+from dcjax.engine.devices import using
 from dcjax.errors import DcjaxError, DcjaxWarning, Note, SpecificationError, suggestion
 from dcjax.estimation import scan
 from dcjax.estimation.problem import Problem
 from dcjax.estimation.search import Solver, estimate
-from dcjax.inference import cov_kinds, quantities
+from dcjax.estimation.split import SplitProblem
+from dcjax.inference import bootstrap, cov_kinds, measures, quantities
 from dcjax.inference.cov_kinds import Kind
 from dcjax.inference.covariance import covariance
 from dcjax.inference.estimated import Estimated
@@ -32,7 +36,7 @@ from dcjax.report.summary import Summary
 _MAKETABLES = {"ll": "loglik", "llnull": "loglik_null", "pseudo_r2": "mcfadden"}
 
 
-class Fit(Predicting, Assessing):
+class Fit(Choosing, Mixing, Assessing, Grouped):
     """The result of `dc.fit` or `dc.mle`. A fit that did not converge raises instead."""
 
     converged = True
@@ -155,7 +159,8 @@ class Fit(Predicting, Assessing):
         if not old.problem.maximises and old.optimum.root is None:
             raise SpecificationError(f"`{old.problem.title}` has no standard errors of any kind.")
         kind = cov_kinds.choose(old.problem, cov, old.covariance.kind)
-        chosen = covariance(old.problem, old.optimum, kind)
+        with using(old.problem.devices):
+            chosen = covariance(old.problem, old.optimum, kind)
         _warn(chosen.notes, stacklevel=3)
         return Fit(replace(old, covariance=chosen))
 
@@ -173,22 +178,25 @@ class Fit(Predicting, Assessing):
         return super().plot(slopes or None if terms is None else terms, **options)
 
     def _function_of(self, function: Callable[..., Any]) -> Target:
-        return quantities.of_parameters(function, self._estimated.problem.layout)
+        problem = self._estimated.problem
+        return quantities.of_parameters(
+            function, problem.layout, problem.form and problem.form.implied
+        )
 
     def _keys(self) -> list[tuple[str, str]]:
-        problem, keys = self._estimated.problem, {}
-        for slot, _ in problem.layout:
-            design = problem.form and problem.form.designs.get(slot.argument)
-            terms = (
-                design.names * (len(slot.names) // max(design.width, 1)) if design else slot.names
-            )
-            keys.update(
-                {
-                    n: (n.removesuffix(t).removesuffix("."), t)
-                    for n, t in zip(slot.names, terms, strict=True)
-                }
-            )
-        return [keys[name] for name in self.params.index]
+        form, keys = self._estimated.problem.form, []
+        terms = (
+            {term for name in form.model.indices for term in form.designs[name].names}
+            if form
+            else set()
+        )
+        for name in self.params.index:
+            # The block is what comes before a term, or else the class that a parameter is of.
+            cuts = [0, *(at + 1 for at, letter in enumerate(name) if letter == ".")]
+            owned = name.startswith("class") and len(cuts) > 1 and form is not None
+            cut = next((at for at in cuts if name[at:] in terms), cuts[owned])
+            keys.append((name[:cut].removesuffix("."), name[cut:]))
+        return keys
 
     def __maketables_stat__(self, key: str) -> Any:
         found = super().__maketables_stat__(key)
@@ -245,11 +253,27 @@ def load(
 def finish(problem: Problem, cov: Any, solver: Solver, review: bool = True) -> Fit:
     """Estimate a problem, and give its warnings at the place where the user asked."""
     cov_kinds.choose(problem, cov)  # so that a wrong kind is refused at once
-    optimum = estimate(problem, solver)
-    kind = cov_kinds.choose(problem, cov)
-    fit = Fit(Estimated(problem, optimum, covariance(problem, optimum, kind)))
+    if isinstance(cov, cov_kinds.Bootstrap):
+        bootstrap.require_rows(problem)
+    with using(problem.devices):
+        optimum = estimate(problem, solver)
+        kind = cov_kinds.choose(problem, cov)
+        fit = Fit(Estimated(problem, optimum, covariance(problem, optimum, kind)))
     reviews = problem.form.model.reviews if review and problem.form else []
     if doubts := [Note(text, DcjaxWarning) for function in reviews if (text := function(fit))]:
         fit = Fit(replace(fit._estimated, optimum=replace(optimum, notes=optimum.notes + doubts)))
+    if isinstance(problem, SplitProblem):
+        _without_rows(fit._estimated)
     _warn(fit._estimated.notes, stacklevel=4)
     return fit
+
+
+def _without_rows(estimated: Estimated) -> None:
+    """For a sample in shares, settle the measures that would otherwise be taken from its rows."""
+    problem, census = estimated.problem, estimated.problem.census
+    groups = {"groups_used": census.units, "groups_dropped": census.whole_units - census.units}
+    estimated.memo.update(measures={}, groups=groups)
+    if problem.together:
+        # One process alone may print or save the fit, and must not then wait for the others.
+        measures.fit_measures(estimated)
+        _ = problem.fingerprint

@@ -149,3 +149,26 @@ def reject_numbers_as_text(
         f"`{name}` looks numeric but is held as text, {cause}. {remedy}, or write C({name}) if "
         "its values really are categories."
     )
+
+
+def taking(column: pd.Series, rows: np.ndarray | slice) -> pd.Series:
+    """Some rows of a cleaned column. Text keeps only the labels that they have."""
+    taken = pd.Series(column.array[rows], copy=False)
+    if column.attrs.get("text") and len(taken) < len(column):
+        taken = taken.cat.remove_unused_categories()
+    taken.attrs = column.attrs
+    return taken
+
+
+def numbered(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the sorted distinct values, or -1 if missing, and those values."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column):
+        values = column.to_numpy()
+        least, most = int(values.min()), int(values.max())
+        if most - least < 4 * len(values):  # as ids usually are, and then they need no hashing
+            shifted = values.astype(np.intp) - least
+            seen = np.zeros(most - least + 1, dtype=bool)
+            seen[shifted] = True
+            labels = pd.Index((np.flatnonzero(seen) + least).astype(values.dtype))
+            return shifted if seen.all() else (np.cumsum(seen) - 1)[shifted], labels
+    return pd.factorize(column, sort=True)

@@ -34,6 +34,8 @@ class Product:
         return tuple(dict.fromkeys(v for factor, _ in self.factors for v in factor.variables))
 
     def names(self) -> list[str]:
+        if len(self.factors) == 1:
+            return self.factors[0][0].names_alone(self.factors[0][1])
         names = [factor.names(reduced) for factor, reduced in reversed(self.factors)]
         return [":".join(parts[::-1]) or "Intercept" for parts in itertools.product(*names)]
 
@@ -104,7 +106,12 @@ class Design:
     @property
     def variables(self) -> list[tuple[str, ...]]:
         """The variables behind each column."""
-        return [product.variables for product in self.products for _ in range(product.width)]
+        behind = (
+            p.factors[0][0].origins or p.variables if p.factors else () for p in self.products
+        )
+        return [
+            names for p, names in zip(self.products, behind, strict=True) for _ in range(p.width)
+        ]
 
     @cached_property
     def spans(self) -> list[slice]:

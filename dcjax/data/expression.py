@@ -36,6 +36,7 @@ _BUILTINS = {
     for function in (abs, bool, float, int, len, list, max, min, range, round, str, sum)
 }
 NAMESPACE = {**_BUILTINS, **TRANSFORMS, "C": Categories, "pd": pd, "sqrt": np.sqrt}
+del NAMESPACE["lag"]  # formulaic's takes the row above, whoever and whenever that is
 NAMESPACE["exp10"] = lambda x: np.power(10.0, x)  # formulaic 1.2 computes x ** 10
 _HANDLES_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
 _BACKTICKS = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
@@ -124,6 +125,11 @@ class Expression:
             value = context[name]
         elif name in NAMESPACE:
             value = NAMESPACE[name]
+        elif called and name in ("lag", "initial", "group_mean"):
+            raise SpecificationError(
+                f"In `{self.text}`, `{name}` takes the name of a column, as in lag(y) or "
+                f"lag(y, 2). Put any transform outside it, as in np.log({name}(x))."
+            )
         elif called:
             raise SpecificationError(
                 f"`{name}` in `{self.text}` is not defined. {suggestion(name, NAMESPACE)}"

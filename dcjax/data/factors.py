@@ -71,6 +71,7 @@ class Factor:
         self.expression = expression
         self.variables: tuple[str, ...] = expression.variables if expression else (name,)
         self.required = expression.required if expression else self.variables
+        self.origins: tuple[str, ...] | None = None  # what it counts as, if not as its variables
         self.coding: Coding | None = None
         self.fields: list[Hashable] | None = None
         self.spans_intercept = False
@@ -206,9 +207,9 @@ class Factor:
         if not self._rowwise:
             raise SpecificationError(
                 f"The value of `{self.name}` on one row depends on other rows, so it would change "
-                "its meaning on new or altered data. Compute it as a column before fitting, or "
-                "use center(), scale() or a statistic such as x.mean(), which are remembered. "
-                "For partial effects it can be held fixed with `hold=`."
+                "its meaning on new or altered data, or on a part of them. Compute it as a column "
+                "before fitting, or use center(), scale() or a statistic such as x.mean(), which "
+                "are remembered. For partial effects it can be held fixed with `hold=`."
             )
 
     @cached_property
@@ -286,6 +287,10 @@ class Factor:
         if self.fields is None:
             return [self.name]
         return [f"{self.name}[{field}]" for field in self.fields[reduced:]]
+
+    def names_alone(self, reduced: bool) -> list[str]:
+        """The names where the factor is a term on its own."""
+        return self.names(reduced)
 
     def encode(self, values: np.ndarray, reduced: bool) -> np.ndarray:
         """Columns of the design. A categorical factor's values may also be shares of its levels."""

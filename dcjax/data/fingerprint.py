@@ -67,6 +67,11 @@ class Fingerprint(NamedTuple):
         sums = {str(name): int(row_hashes(sample, name, hashes).sum()) for name in names}
         return cls(sample.size, int(hashes.sum()), sums)
 
+    def merged(self, other: Fingerprint) -> Fingerprint:
+        """That of both samples together."""
+        sums = {name: (value + other.columns[name]) % 2**64 for name, value in self.columns.items()}
+        return Fingerprint(self.rows + other.rows, (self.outcomes + other.outcomes) % 2**64, sums)
+
     def difference(self, other: Fingerprint) -> str | None:
         """How two samples differ, as far as the columns that both fits used can show."""
         if self.rows != other.rows:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,6 +24,25 @@ class ParsedFormula:
     outcomes: tuple[tuple[str, bool], ...]
     factors: tuple[tuple[str, bool], ...]
     terms: tuple[Term, ...]
+
+    @property
+    def has_intercept(self) -> bool:
+        return any(term.degree == 0 for term in self.terms)
+
+    @property
+    def main_effects(self) -> list[str]:
+        return [term.factors[0].expr for term in self.terms if len(term.factors) == 1]
+
+    def edited(self, leading: Sequence[str], without: Collection[str]) -> ParsedFormula:
+        """With an intercept and some columns first, and without others as terms of their own."""
+        first = [Term([Factor(name, eval_method="lookup")]) for name in leading]
+        rest = [
+            term
+            for term in self.terms
+            if term.degree and (term.degree > 1 or term.factors[0].expr not in (*leading, *without))
+        ]
+        terms = (Term([Factor("1", eval_method="literal")]), *first, *rest)
+        return ParsedFormula(self.outcomes, _factors(terms), terms)
 
 
 def parse_formula(text: str, columns: list) -> ParsedFormula:
@@ -51,7 +71,7 @@ def _parse(text: str, columns: tuple[str, ...]) -> ParsedFormula:
     return ParsedFormula(_factors(left), _factors(right), tuple(right))
 
 
-def _factors(terms: SimpleFormula) -> tuple[tuple[str, bool], ...]:
+def _factors(terms: Iterable[Term]) -> tuple[tuple[str, bool], ...]:
     found = [
         (factor.expr, factor.eval_method is Factor.EvalMethod.PYTHON)
         for term in terms

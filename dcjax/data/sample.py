@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -35,14 +35,13 @@ class Sample:
                 raise DataError("The data have no rows. Check the filter that selected them.")
             return cls(table)
         sample = cls(table, np.flatnonzero(~np.logical_or.reduce(list(gaps.values()))))
-        causes = listing([f"`{name}` ({mask.sum():,})" for name, mask in gaps.items()], 12)
+        counts = {name: int(mask.sum()) for name, mask in gaps.items()}
         if not sample.size and not may_be_empty:
             raise DataError(
-                f"No rows are left: all {len(table):,} have a missing value, in {causes}. Leave "
-                "out the emptiest of those columns, or fill them in."
+                f"No rows are left: all {len(table):,} have a missing value, in {_causes(counts)}. "
+                "Leave out the emptiest of those columns, or fill them in."
             )
-        dropped = counted(len(table) - sample.size, "row")
-        sample.notes.append(Note(f"{dropped} dropped for missing values in {causes}."))
+        sample.notes.append(missing_note(len(table) - sample.size, counts))
         return sample
 
     def override(self, name: Hashable, values: np.ndarray) -> None:
@@ -107,13 +106,21 @@ class Sample:
 
     def codes(self, name: Hashable) -> tuple[np.ndarray, pd.Index]:
         """Each row's position among the sorted distinct values of a column, and those values."""
-        codes, labels = pd.factorize(self.column(name), sort=True)
+        codes, labels = columns.numbered(self.column(name))
         if codes.min() < 0:
             raise DataError(
                 f"`{name}` is missing on {self.where(codes < 0)} that the fit used. Fill it in, "
                 "or fit again without those rows."
             )
         return codes, labels
+
+
+def _causes(counts: Mapping[Hashable, int]) -> str:
+    return listing([f"`{name}` ({count:,})" for name, count in counts.items()], 12)
+
+
+def missing_note(dropped: int, counts: Mapping[Hashable, int]) -> Note:
+    return Note(f"{counted(dropped, 'row')} dropped for missing values in {_causes(counts)}.")
 
 
 def _without_unused_levels(column: pd.Series) -> pd.Series:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
+import os
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -29,7 +30,7 @@ class Table:
         self._source: Any
         self.arrays: dict[Hashable, np.ndarray] = {}
         self._cleaned: dict[Hashable, pd.Series] = {}
-        self._finite: dict[Hashable, bool] = {}
+        self.finite: dict[Hashable, bool] = {}
         if isinstance(data, pd.DataFrame):
             self._source = data.copy(deep=not _COPY_ON_WRITE)
             self.names, self.index = data.columns.tolist(), data.index
@@ -39,6 +40,11 @@ class Table:
             frame = nw.from_native(data, pass_through=True)
             if isinstance(frame, nw.LazyFrame):
                 raise DataError("`data` is a lazy frame. Collect it first, with `.collect()`.")
+            if isinstance(data, str | os.PathLike):
+                raise DataError(
+                    "Only dc.fit and dc.mle read files. Pass a frame here, such as one batch of "
+                    "them or pd.read_parquet(path)."
+                )
             if not isinstance(frame, nw.DataFrame):
                 raise DataError(
                     "`data` must be a pandas, polars or Arrow frame, or a dict of arrays, not "
@@ -72,14 +78,38 @@ class Table:
         self.names = list(data)
         self.index = indices[0] if indices else pd.RangeIndex(max(lengths.values()))
 
-    def adding(self, added: Mapping[str, np.ndarray]) -> Table:
-        """This table with more columns."""
-        if taken := [name for name in added if name in self]:
-            raise DataError(f"The data already have a column `{taken[0]}`. Choose another name.")
-        table = copy.copy(self)
-        table.names, table._counts = [*self.names, *added], self._counts + Counter(list(added))
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[Hashable],
+        cleaned: dict[Hashable, pd.Series],
+        arrays: dict[Hashable, np.ndarray],
+        index: pd.Index,
+    ) -> Table:
+        """From columns that other tables have cleaned."""
+        table = cls.__new__(cls)
+        table._source, table._headers, table.finite = {}, {}, {}
+        table.names, table._counts, table.index = list(names), Counter(names), index
+        table._cleaned, table.arrays = cleaned, arrays
+        return table
+
+    def taking(self, rows: np.ndarray | slice, names: Sequence[Hashable] | None = None) -> Table:
+        """Some rows of some columns, by default all."""
+        names = self.names if names is None else names
+        arrays = {name: self.arrays[name][rows] for name in names if name in self.arrays}
+        cleaned = {n: columns.taking(self.column(n), rows) for n in names if n not in arrays}
+        return Table.of(names, cleaned, arrays, self.index[rows])
+
+    def header(self, name: Hashable) -> Hashable:
+        """What a column is called in the user's data."""
+        return self._headers.get(name, name) if isinstance(name, str) else name
+
+    def adding(self, added: Mapping[str, Any]) -> Table:
+        """This table with more columns, or with some replaced."""
+        table, new = copy.copy(self), [name for name in added if name not in self]
+        table.names, table._counts = [*self.names, *new], self._counts + Counter(new)
         table._cleaned = {**self._cleaned, **{name: pd.Series(v) for name, v in added.items()}}
-        table._finite = dict(self._finite)
+        table.finite = {name: known for name, known in self.finite.items() if name not in added}
         return table
 
     def copy_arrays(self, names: Iterable[Hashable]) -> None:
@@ -129,18 +159,18 @@ class Table:
             return pd.Series(self._element(name))
         if name in self.arrays:
             raise DataError(f"`{name}` has shape {self.arrays[name].shape}, not one value a row.")
-        header = self._headers.get(name, name) if isinstance(name, str) else name
+        header = self.header(name)
         if isinstance(self._source, nw.DataFrame):
             return _from_narwhals(self._source.get_column(str(header)))
         return columns.clean(self._source[header])
 
     def known_finite(self, name: Hashable) -> bool:
         """A quick test that most columns pass: plain numbers, none missing or infinite."""
-        if name not in self._finite:
+        if name not in self.finite:
             values = self.arrays[name] if name in self.arrays else self.column(name).values
             plain = isinstance(values, np.ndarray) and values.dtype.kind in "iufb"
-            self._finite[name] = plain and columns.all_finite(values)
-        return self._finite[name]
+            self.finite[name] = plain and columns.all_finite(values)
+        return self.finite[name]
 
     def missing(self, name: Hashable) -> np.ndarray | None:
         """Where a column is missing, or None if it is complete."""
@@ -169,7 +199,8 @@ def _from_narwhals(series: nw.Series) -> pd.Series:
         if isinstance(dtype, nw.Enum):
             labels = list(dtype.categories)
         elif dtype == nw.Categorical and series.implementation.is_pyarrow():
-            return columns.clean(series.to_pandas())  # keeps the dictionary's order and types
+            # This keeps the dictionary's order and types.
+            return columns.clean(series.to_native().to_pandas())
         else:
             labels = sorted(text.drop_nulls().unique().to_list())
         coded = text.replace_strict(labels, range(len(labels)), return_dtype=nw.Int64)

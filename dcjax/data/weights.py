@@ -21,6 +21,9 @@ class Weights:
     kind: str
     column: Hashable | None  # None: made from population shares
 
+    def keeping(self, rows: np.ndarray) -> Weights:
+        return Weights(self.values[rows], self.kind, self.column)
+
 
 @dataclass(frozen=True)
 class ChoiceBased:
@@ -44,7 +47,13 @@ class ChoiceBased:
                 f"Shares must be positive and sum to 1, but they are {listing(population)}."
             )
         codes = outcome.values.astype(np.intp)
-        ratios = population / population.sum() * len(codes) / np.bincount(codes)
+        counts = np.bincount(codes, minlength=len(population))
+        if not counts.all():
+            raise DataError(
+                f"Nobody in the sample chose `{outcome.levels[counts.argmin()]}`, so no weight can "
+                "give it its population share. Leave that alternative out."
+            )
+        ratios = population / population.sum() * len(codes) / counts
         return Weights(ratios[codes], "sampling", None)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from dcjax.definition.parameters import Parameter
 from dcjax.errors import LimitError, SpecificationError, suggestion
 from dcjax.limits import MOST_DRAWS
 
@@ -19,12 +20,17 @@ class Index:
         labels: Makes the index a vector, with a set of coefficients for each label.
         by_level: Makes it a vector with an entry for each level of the outcome.
         base: The level whose entry is held at 0, by default the first.
+        within: Only its differences among the rows of an observation matter, so what does not
+            vary there is omitted.
+        without: Columns that the likelihood reads itself, and that are left out of the formula.
     """
 
     intercept: bool = True
     labels: Sequence[str] | None = None
     by_level: bool = False
     base: Hashable | None = None
+    within: bool = False
+    without: tuple[str, ...] = ()
 
     def base_position(self, levels: Sequence[Hashable]) -> int:
         if self.base is None:
@@ -35,6 +41,51 @@ class Index:
                 + suggestion(self.base, levels)
             )
         return levels.index(self.base)
+
+
+@dataclass(frozen=True)
+class Utility(Index):
+    """An index for each row of a choice set. Its intercept is a constant for each alternative."""
+
+    within: bool = True
+
+
+@dataclass(frozen=True)
+class ChoiceSets:
+    """How data in long form make choice sets. Pass it as a likelihood's `group`.
+
+    Args:
+        situation: The column whose rows form one set.
+        alternative: The column that names each row's alternative.
+        base: The alternative that has no constant, by default the first.
+        available: A 0/1 column. Rows where it is 0 are left out, and may be blank.
+        alternatives: All of them, for a model whose structure names them.
+    """
+
+    situation: str
+    alternative: str | None = None
+    base: Hashable | None = None
+    available: str | None = None
+    alternatives: Sequence[Hashable] | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [c for c in (self.situation, self.alternative, self.available) if c is not None]
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """For a choice set: each row's position among the alternatives, as an integer.
+
+    Their order is that of `ChoiceSets.alternatives`, or else the base and then the rest, sorted.
+    """
+
+
+@dataclass(frozen=True)
+class Sized:
+    """A parameter whose kind is `function(labels)`, of the alternatives or the outcome's levels."""
+
+    function: Callable[[tuple[Hashable, ...]], Parameter]
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class Rows(NamedTuple):
     nobs: int  # the rows or, with frequency weights, their sum
     seed: int
     where: Callable[[np.ndarray], str]  # names the rows in a mask, for a message
+    groups: Any = None  # each row's group, numbered from 0, if the estimator has a `group`
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Solution:
         equations: `equations(params, row)`, a JAX function that gives a value for each estimate,
             in a dict like `params`. Their weighted sums are zero at the estimates. Robust and
             clustered errors, influence and the bootstrap follow; without it there are none.
-        rows: The arrays that `equations` gets one row of.
+        rows: The arrays that `equations` gets one row of. With a `group` they have one for each.
         root: R with R R' the classical covariance, of all estimates or of the first so many.
         df: Degrees of freedom, if classical tests and intervals use Student's t.
         normalised: By argument, the position of a coefficient that is set and not estimated.
@@ -68,6 +69,7 @@ def estimator(
     *,
     outcome: Outcome | tuple[Outcome, ...],
     cov: str | None = None,
+    group: str | None = None,
     selected: Mapping[str, str] | None = None,
     arguments: Mapping[str, Kind] | None = None,
     **kinds: Kind,
@@ -78,5 +80,5 @@ def estimator(
     cannot be one. The rest is as in `dc.likelihood`.
     """
     return lambda function: Estimator(
-        function, outcome, {**(arguments or {}), **kinds}, cov=cov, selected=selected
+        function, outcome, {**(arguments or {}), **kinds}, cov=cov, group=group, selected=selected
     )

@@ -107,6 +107,11 @@ class Layout:
     def unconstrain(self, natural: np.ndarray) -> np.ndarray:
         return np.concatenate([s.kind.unconstrain(natural[span], s.pattern) for s, span in self])
 
+    def near_edges(self, sides: np.ndarray, distance: float, working: np.ndarray) -> np.ndarray:
+        """These working values, with some moved close to an edge."""
+        edges = np.concatenate([slot.kind.near_edge(sides[span], distance) for slot, span in self])
+        return np.where(sides != 0, edges, working)
+
     def _natural(self, working: Array) -> Iterator[tuple[Slot, Array]]:
         for slot, span in self:
             values = working[span]

@@ -9,12 +9,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from dcjax.definition.arguments import Column, Draws, Given, Index, Instruments, Present
-from dcjax.definition.outcomes import Outcome
+from dcjax.definition.arguments import (
+    Alternative,
+    ChoiceSets,
+    Column,
+    Draws,
+    Given,
+    Index,
+    Instruments,
+    Present,
+    Sized,
+)
+from dcjax.definition.outcomes import Outcome, chosen, rank
 from dcjax.definition.parameters import Parameter
-from dcjax.errors import DefinitionError, quoted, suggestion
+from dcjax.errors import DefinitionError, SpecificationError, quoted, suggestion
 
-Kind = Index | Column | Present | Draws | Given | Instruments | Parameter
+Kind = Index | Column | Present | Alternative | Draws | Given | Instruments | Parameter | Sized
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -42,9 +52,11 @@ class Likelihood:
         *,
         cov: str | None = None,
         latent_variance: float | None = None,
-        group: str | None = None,
+        group: str | ChoiceSets | None = None,
         time: str | None = None,
         selected: Mapping[str, str] | None = None,
+        iia: bool = False,
+        error_scale: str | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
@@ -58,31 +70,61 @@ class Likelihood:
             )
         self.outcome_argument, self.arguments = self._arguments(kinds)
         self.kinds = _kinds(self.arguments, kinds)
-        if group is None and any(isinstance(kind, Present) for kind in self.kinds.values()):
+        if group is None and self.takes(Present):
             raise DefinitionError("dc.Present needs observations of several rows: pass `group=`.")
         self.cov = cov
-        self.latent_variance = latent_variance
-        self.group, self.time = group, time
+        self.latent_variance, self.error_scale = latent_variance, error_scale
+        self.sets = group if isinstance(group, ChoiceSets) else None
+        self.group = group.situation if isinstance(group, ChoiceSets) else group
+        self.time, self.iia = time, iia
+        self._require_consistent_sets()
         self.selected = dict(selected or {})
         self.predictions: dict[str, Declared] = {}
         self.starting_values: Callable[..., dict[str, Any]] | None = None
+        self.precursor: tuple[Likelihood, Callable[..., dict[str, Any]]] | None = None
         self.draw: Declared | None = None
         self.nodes: Declared | None = None
         self.requirements: list[tuple[Callable[..., Any], str]] = []
         self.methods: dict[str, Callable[..., Any]] = {}
         self.reviews: list[Callable[..., Any]] = []
+        self.selection: tuple[Callable[..., Any], str] | None = None  # see `informative`
+        self.no_predictions: str | None = None  # why the model identifies none, if that is so
+        self.ratios: str | None = None  # what exp(b) is then: "odds" or "incidence" ratios
         self.origin: tuple[str, dict[str, Any]] | None = None  # its registered name and settings
+        # A wrapped model is a copy of the one `inside` it, with these set.
+        self.wrapper: Any = None
+        self.inside: Likelihood | None = None
+        self.wrappings: list[tuple[str, dict[str, Any]]] = []
 
     def _arguments(self, declared: dict[str, Any]) -> tuple[str, list[str]]:
         """The names of the outcome and of the function's other arguments."""
-        arguments = list(inspect.signature(self.function).parameters.values())
-        if len(arguments) < 2 or any(
-            a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments
-        ):
+        names = _taken(self.function, declared)
+        arguments = inspect.signature(self.function).parameters.values()
+        if len(names) < 2 or any(a.kind is a.VAR_POSITIONAL for a in arguments):
             raise DefinitionError(
                 "A likelihood takes the outcome, then each other argument by name."
             )
-        return arguments[0].name, [argument.name for argument in arguments[1:]]
+        return names[0], names[1:]
+
+    def _require_consistent_sets(self) -> None:
+        if (self.sets is not None) != (self.outcomes in ((chosen,), (rank,))):
+            raise DefinitionError(
+                "The outcomes dc.chosen and dc.rank go together with group=dc.ChoiceSets(...)."
+            )
+        if self.takes(Alternative) and not (self.sets and self.sets.alternative):
+            raise SpecificationError("This model needs the column that names the `alternative`.")
+
+    @property
+    def plain(self) -> Likelihood:
+        return self.inside or self
+
+    @property
+    def structure(self) -> list[str]:
+        """The columns that arrange the data of a choice model, which a dot in a formula skips."""
+        return [] if self.sets is None else self.sets.columns
+
+    def takes(self, kind: type) -> bool:
+        return any(isinstance(each, kind) for each in self.kinds.values())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -132,6 +174,18 @@ class Likelihood:
         self.starting_values = function
         return function
 
+    def start_from(self, simpler: Likelihood) -> Callable[[Function], Function]:
+        """Declare a model to fit first, on the same formulas.
+
+        `function(params)` turns its estimates into starts, both as dicts by argument name.
+        """
+
+        def declare(function: Function) -> Function:
+            self.precursor = simpler, function
+            return function
+
+        return declare
+
     def sampler(self, function: Function) -> Function:
         """Declare how to draw an outcome: `function(key, ...)`, with a JAX random key."""
         self.draw = self._declare(function, leading=1)
@@ -154,6 +208,18 @@ class Likelihood:
 
         return declare
 
+    def informative(self, reason: str) -> Callable[[Function], Function]:
+        """Declare which groups to keep: `function(y, groups)` gives True or False for each.
+
+        It gets the outcome and each row's group number. `reason` says what the others are like.
+        """
+
+        def declare(function: Function) -> Function:
+            self.selection = function, reason
+            return function
+
+        return declare
+
     def method(self, function: Function) -> Function:
         """Give this model's fits a method: `function(fit, ...)` becomes `fit.function(...)`."""
         self.methods[function.__name__] = function
@@ -165,7 +231,7 @@ class Likelihood:
         return function
 
     def _declare(self, function: Callable[..., Any], leading: int = 0) -> Declared:
-        wanted = list(inspect.signature(function).parameters)[leading:]
+        wanted = _taken(function, self.kinds)[leading:]
         unknown = [name for name in wanted if name not in (self.outcome_argument, *self.kinds)]
         if unknown:
             raise DefinitionError(
@@ -173,6 +239,14 @@ class Likelihood:
                 f"arguments of `{self.name}`: {quoted([self.outcome_argument, *self.kinds])}."
             )
         return Declared(function, tuple(wanted))
+
+
+def _taken(function: Callable[..., Any], declared: Mapping[str, Any]) -> list[str]:
+    """The names of a function's arguments. `**others` stands for the other declared ones."""
+    arguments = inspect.signature(function).parameters.values()
+    names = [a.name for a in arguments if a.kind is not a.VAR_KEYWORD]
+    others = [n for n, kind in declared.items() if n not in names and not isinstance(kind, Given)]
+    return names + others * (len(names) < len(arguments))
 
 
 def _kinds(names: list[str], declared: dict[str, Any]) -> dict[str, Kind]:
@@ -195,9 +269,11 @@ def likelihood(
     outcome: Outcome | tuple[Outcome, ...],
     cov: str | None = None,
     latent_variance: float | None = None,
-    group: str | None = None,
+    group: str | ChoiceSets | None = None,
     time: str | Kind | None = None,
     selected: Mapping[str, str] | Kind | None = None,
+    iia: bool = False,
+    error_scale: str | None = None,
     **kinds: Kind,
 ) -> Callable[[Callable[..., Any]], Likelihood]:
     """Make a model of a pure JAX function that gives the log-likelihood of one observation.
@@ -211,10 +287,12 @@ def likelihood(
         cov: The default covariance: "robust" for a pseudo-likelihood.
         latent_variance: The variance of the error in the latent regression, if there is one.
         group: A column whose rows form one observation. The outcome, indices and columns then
-            arrive with an entry for each row.
+            arrive with an entry for each row. For choice sets it is a `dc.ChoiceSets`.
         time: A column that orders those rows, and may not repeat among them.
         selected: As in {"outcome": "selection"}: the first equation's outcome and regressors are
             needed only where the second's outcome is 1. Elsewhere they hold finite filler.
+        iia: Whether the odds of two alternatives are independent of the others, for `iia_test`.
+        error_scale: The parameter that is the latent error's standard deviation, if it is one.
     """
     # These are natural names for a likelihood's own arguments too.
     if isinstance(time, Kind):
@@ -230,4 +308,6 @@ def likelihood(
         group=group,
         time=time,
         selected=selected,
+        iia=iia,
+        error_scale=error_scale,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,10 @@ class Outcome:
 
     def __repr__(self) -> str:
         return f"dc.{self.name}"
+
+    def __reduce__(self) -> Any:
+        # Kinds are compared by identity, so a copied or pickled model must keep the same ones.
+        return self.name if globals().get(self.name) is self else super().__reduce__()
 
 
 class Continuous(Outcome):
@@ -102,13 +107,16 @@ class Binary(Outcome):
     numeric = False
 
     def encode(self, column: pd.Series, name: str, where: Where) -> Encoded:
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            encoded = self._from_labels(column, name, where)
-        else:
-            encoded = Encoded(name, self._from_numbers(column, name, where), (0, 1))
+        encoded = self.read(column, name, where)
         if encoded.values.min() == encoded.values.max():
             raise _constant(name, column.iloc[0])
         return encoded
+
+    def read(self, column: pd.Series, name: str, where: Where) -> Encoded:
+        """As 0 and 1, even if only one of them occurs."""
+        if isinstance(column.dtype, pd.CategoricalDtype) and len(column):
+            return self._from_labels(column, name, where)
+        return Encoded(name, self._from_numbers(column, name, where), (0, 1))
 
     def _from_numbers(self, column: pd.Series, name: str, where: Where) -> np.ndarray:
         values = column.to_numpy(dtype=float)
@@ -142,6 +150,23 @@ class Binary(Outcome):
             f"and it is not clear what counts as 1; see {where(answers[codes] < 0)}. Say so, as "
             f"in `I({name} == {event!r}) ~ ...`, and replace any missing answers with NaN."
         )
+
+
+class Chosen(Binary):
+    """1 on the chosen row of a choice set, and 0 on the others."""
+
+    name = "chosen"
+
+
+class Rank(Outcome):
+    """Each alternative's place in a ranking. The lowest is the best, and a blank is unranked."""
+
+    name = "rank"
+    optional = True
+
+    def encode(self, column: pd.Series, name: str, where: Where) -> Encoded:
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        return Encoded(name, np.where(np.isnan(values), np.inf, values))
 
 
 class Categorical(Outcome):
@@ -188,9 +213,11 @@ def _constant(name: str, value: object) -> DataError:
 
 binary = Binary()
 categorical = Categorical()
+chosen = Chosen()
 continuous = Continuous()
 count = Count()
 fraction = Fraction()
 lower_limit = Limit("lower_limit", -np.inf)
 ordinal = Ordinal()
+rank = Rank()
 upper_limit = Limit("upper_limit", np.inf)

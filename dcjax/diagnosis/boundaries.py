@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from dcjax.engine.objective import Objective
 from dcjax.errors import BoundaryWarning, Note
 from dcjax.solvers.climb import Climb, Subspace, newton
 from dcjax.solvers.progress import Log
+from dcjax.solvers.trust_region import Point
 
 # In working values: a factor of 1e13 in the distance to a bound.
 _ALL_THE_WAY = 30.0
@@ -85,13 +87,26 @@ def find_edges(
     """The edges at which a fit from `start` has ended. `basis` spans what a mask leaves free."""
     small, path = 10 * noticeable(climb), climb.solution.path
     # Many formulas dissolve into rounding error at an edge, and the solver then chases noise.
-    # The point at which it came nearest to stopping is the one to judge.
-    calmest = min(path, key=lambda point: point.decrement)
-    point = calmest if calmest.decrement < small else path[-1]
-    working = climb.space.working(point.x)
-    probe = _Probe(climb.space.objective, basis, point.value, small)
+    # The point at which it came nearest to stopping is judged first, and then the other calm ones.
+    quiet = _before_noise(path, small)
+    calmest = min(quiet, key=lambda point: point.decrement)
+    first = calmest if calmest.decrement < small else path[-1]
+    doubtful = len(quiet) < len(path) or climb.solution.status == "stalled"
+    others = [p for p in path if doubtful and p.decrement < small and p is not first][:5]
+    for point in [first, *others]:
+        probe = _Probe(climb.space.objective, basis, point.value, small)
+        edges = _edges_at(probe, point, climb, layout, held, start)
+        if edges.restart is not None:
+            break
+    return edges
+
+
+def _edges_at(
+    probe: _Probe, point: Point, climb: Climb, layout: Layout, held: np.ndarray, start: np.ndarray
+) -> Edges:
+    small, working = probe.small, climb.space.working(point.x)
     far = _candidates(probe, layout, working, start, held)
-    single = np.array([isinstance(s.kind, Interval) for s, _ in layout for _ in s.names], bool)
+    single = _single(layout)
     # Where the profile is very flat the solver stops short of an edge, so both are worth a refit.
     loose = np.flatnonzero(single & _loose(climb)).tolist()
     trials = [(at, far[at]) for at in np.flatnonzero(far).tolist()]
@@ -128,6 +143,15 @@ def find_edges(
     return Edges(sides, working if sides.any() else None)
 
 
+def _before_noise(path: list[Point], small: float) -> list[Point]:
+    """The path up to where little was left to gain, and yet the value then fell or jumped."""
+    for at, (point, following) in enumerate(itertools.pairwise(path)):
+        gain, rounding = following.value - point.value, 1e-12 * abs(point.value)
+        if point.decrement < small and not -rounding <= gain <= 3 * point.decrement + rounding:
+            return path[: at + 1]
+    return path
+
+
 def _candidates(
     probe: _Probe, layout: Layout, working: np.ndarray, start: np.ndarray, held: np.ndarray
 ) -> np.ndarray:
@@ -151,6 +175,19 @@ def _candidates(
                 if other is not None and abs(other.value - probe.value) < probe.small:
                     far[at] = -side
     return far
+
+
+def in_doubt(climb: Climb, layout: Layout) -> bool:
+    """Near an edge, rounding error can make the slope exactly 0 and pass for a regular maximum."""
+    if not layout.constrained:
+        return False
+    path = climb.solution.path
+    noisy = len(_before_noise(path, 10 * noticeable(climb))) < len(path)
+    return bool((_single(layout) & (_loose(climb) | noisy)).any())
+
+
+def _single(layout: Layout) -> np.ndarray:
+    return np.array([isinstance(s.kind, Interval) for s, _ in layout for _ in s.names], bool)
 
 
 def _loose(climb: Climb) -> np.ndarray:
@@ -191,13 +228,17 @@ def describe_edges(
                 where = "is at a boundary, where the correlation matrix is singular"
             else:
                 values[span.start + at] = edge
-            if kinked or isinstance(kind, Correlation):
-                valid = False
-                consequence = "No standard errors are valid there, so all are withheld."
-            else:
-                consequence = (
-                    "Its Wald test and interval are not valid, so they are withheld. The other "
-                    "errors are those of the reduced model that holds it there."
-                )
-            notes.append(Note(f"`{name}` {where}. {consequence}", BoundaryWarning))
+            regular = not (kinked or isinstance(kind, Correlation))
+            valid &= regular
+            notes.append(boundary_note(name, where, regular))
     return values, valid, notes
+
+
+def boundary_note(name: str, where: str, regular: bool = True) -> Note:
+    consequence = (
+        "Its Wald test and interval are not valid, so they are withheld. The other errors are "
+        "those of the reduced model that holds it there."
+        if regular
+        else "No standard errors are valid there, so all are withheld."
+    )
+    return Note(f"`{name}` {where}. {consequence}", BoundaryWarning)

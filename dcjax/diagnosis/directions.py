@@ -63,9 +63,8 @@ def loads_on(gradients: np.ndarray, weak: np.ndarray, firm: np.ndarray) -> np.nd
 def noticeable(climb: Climb) -> float:
     """A change in the log-likelihood that is small, but is surely not rounding error."""
     objective = climb.space.objective
-    unit = 1.0 if objective.weights is None else objective.weights.min()
     magnitude = climb.solution.model.at.magnitude
-    return max(1e-4 * min(unit, magnitude / objective.units), 1e-11 * magnitude)
+    return max(1e-4 * min(objective.least_weight, magnitude / objective.units), 1e-11 * magnitude)
 
 
 def runaway(climb: Climb, parts: Split) -> tuple[np.ndarray | None, np.ndarray | None]:

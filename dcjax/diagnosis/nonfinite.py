@@ -54,6 +54,10 @@ def failing_units(
         failing[slice(None) if part.units is None else part.units] |= bad
 
     for part in objective.parts:
+        if part.contributions is None:
+            for units, _, scores in objective.scores(working, np.eye(len(free))[:, free]):
+                failing[units] |= ~np.isfinite(scores).all(axis=0)
+            continue
         kernel = Bound(_second_derivative, part.contributions)
         mark(part, run.gathered(kernel, (working, free * 1.0), part.blocks))
         if part.separable:

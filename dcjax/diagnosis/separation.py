@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dcjax.diagnosis.directions import Split, must_diverge
+from dcjax.engine.objective import Objective
 from dcjax.errors import Note, SeparationWarning, listing, quoted
 from dcjax.solvers.climb import Climb
 
@@ -56,12 +57,16 @@ def limits(climb: Climb, parts: Split, step: np.ndarray, gradients: np.ndarray) 
     return values
 
 
-def separated_units(climb: Climb, step: np.ndarray) -> tuple[np.ndarray, bool]:
+def separated_units(
+    climb: Climb, step: np.ndarray, coupled: bool, objective: Objective
+) -> tuple[np.ndarray, bool]:
     """A mask of the units that the runaway affects, and whether it predicts them perfectly."""
-    objective, x = climb.space.objective, climb.solution.x
+    x = climb.solution.x
     there = objective.contributions(climb.working)
     back = objective.contributions(climb.space.working(x - 8 * step))
     affected = ~np.isclose(back, there, rtol=1e-6, atol=1e-6)
+    if coupled and (certain := affected & (np.abs(there) < 1e-4)).any():
+        return certain, True  # other rows move too, through the fixed effects that they share
     return affected, bool(np.all(np.abs(there[affected]) < 1e-4))
 
 

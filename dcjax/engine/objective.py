@@ -7,8 +7,9 @@ the tangents pass through the data before anything is squared.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from jax import Array
 
 from dcjax.engine import run
 from dcjax.engine.blocks import WEIGHT, Blocks, Source
+from dcjax.engine.lanes import across
 from dcjax.engine.tracing import Bound
 
 # From working parameters and a block to a contribution for each of its units. Hashable.
@@ -40,14 +42,14 @@ class Derivatives(NamedTuple):
 class Part(NamedTuple):
     """Units of one shape. `units` gives their numbers, unless they are all units in order."""
 
-    contributions: Contributions
+    contributions: Any  # `Contributions`, or None in an objective that has kernels of its own
     blocks: Blocks
     units: np.ndarray | None = None
     separable: bool = True  # False where each contribution depends on the whole block
 
 
 def each_unit(function: Callable[..., Any], working: Array, block: dict[str, Array]) -> Any:
-    return jax.vmap(function, in_axes=(None, -1), out_axes=-1)(working, block)
+    return across(function, working, block)
 
 
 def _gradient(contributions: Contributions, working: Array, block: dict[str, Array]) -> Any:
@@ -59,7 +61,7 @@ def _gradient(contributions: Contributions, working: Array, block: dict[str, Arr
     return value, magnitude, gradient
 
 
-def _hessian(contributions: Contributions, working: Array, tangents: Array, block: Any) -> Any:
+def hessian_along(contributions: Contributions, working: Array, tangents: Array, block: Any) -> Any:
     def gradient(working: Array) -> tuple[Array, Any]:
         results = _gradient(contributions, working, block)
         return results[2], results
@@ -110,16 +112,37 @@ def project(derivative: np.ndarray, basis: np.ndarray) -> np.ndarray:
 class Objective:
     """The log-likelihood of a sample as a function of the working parameters."""
 
+    remembers = False  # whether an evaluation changes those that follow
+    pilot: Objective | None = None  # of a few rows, where a pass over all of them is costly
+
     def __init__(self, parts: Sequence[Part], weights: np.ndarray | None) -> None:
         self.parts = list(parts)
         self.weights = weights
         self.units = sum(part.blocks.units for part in parts)
 
-    def reweighted(self, weights: np.ndarray | None) -> Objective:
+    def on(self, parts: list[Part], weights: np.ndarray | None) -> Self:
+        other = copy.copy(self)
+        other.parts, other.weights = parts, weights
+        return other
+
+    @property
+    def by_unit(self) -> bool:
+        """Whether this process can evaluate any units that it likes, on their own."""
+        return all(part.separable and part.contributions for part in self.parts)
+
+    def merged(self, function: Callable[[Objective], Any], merge: Any = None) -> Any:
+        """A function of each share of the sample, merged or else added. Here there is one."""
+        return function(self)
+
+    def in_turn(self, step: Callable[[Any, Objective], Any], state: Any) -> Any:
+        """The state after a step on each share of the sample."""
+        return step(state, self)
+
+    def reweighted(self, weights: np.ndarray | None) -> Self:
         def of(part: Part) -> np.ndarray | None:
             return weights if weights is None or part.units is None else weights[part.units]
 
-        return Objective([p._replace(blocks=p.blocks.weighted(of(p))) for p in self.parts], weights)
+        return self.on([p._replace(blocks=p.blocks.weighted(of(p))) for p in self.parts], weights)
 
     def replicated(
         self, factors: np.ndarray, codes: np.ndarray
@@ -140,7 +163,7 @@ class Objective:
     def thinned(self, factor: int) -> Objective:
         """A part of the sample, for sums only."""
         parts = [part._replace(blocks=part.blocks.thinned(factor)) for part in self.parts]
-        return Objective(parts, self.weights)
+        return self.on(parts, self.weights)
 
     @property
     def blocks(self) -> int:
@@ -150,6 +173,10 @@ class Objective:
     def total_weight(self) -> float:
         chunks = [chunk for part in self.parts for chunk in part.blocks.chunks]
         return float(sum(np.asarray(c.arrays[WEIGHT])[: c.blocks].sum() for c in chunks))
+
+    @property
+    def least_weight(self) -> float:
+        return 1.0 if self.weights is None else float(self.weights.min())
 
     def _total(self, kernel: Callable[..., Any], *shared: Any) -> list[np.ndarray]:
         return run.total(shared, *((Bound(kernel, p.contributions), p.blocks) for p in self.parts))
@@ -165,7 +192,9 @@ class Objective:
         return Derivatives(float(value), float(magnitude), gradient, np.zeros(0))
 
     def derivatives(self, working: np.ndarray, basis: np.ndarray) -> Derivatives:
-        value, magnitude, gradient, changes = self._total(_hessian, working, as_tangents(basis))
+        value, magnitude, gradient, changes = self._total(
+            hessian_along, working, as_tangents(basis)
+        )
         hessian = project(changes[: basis.shape[1]], basis)
         with np.errstate(all="ignore"):
             hessian = (hessian + hessian.T) / 2
@@ -173,7 +202,7 @@ class Objective:
 
     def jacobian(self, working: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """Of scores that are estimating equations, and so need not have a symmetric one."""
-        changes = self._total(_hessian, working, as_tangents(basis))[3]
+        changes = self._total(hessian_along, working, as_tangents(basis))[3]
         return project(changes[: basis.shape[1]], basis).T
 
     def scores(

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -17,12 +17,14 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 _pool = ThreadPoolExecutor(max(CORES - 1, 1), thread_name_prefix="dcjax")
 
 
-def share(work: Callable[[Iterator[Job]], Result], jobs: Sequence[Job]) -> list[Result]:
+def share(
+    work: Callable[[Iterator[Job]], Result], jobs: Sequence[Job], most: int = CORES
+) -> list[Result]:
     """Call `work` on each core's jobs. The split is fixed, so sums come out the same every time.
 
     The calling thread takes a share itself, and Ctrl-C stops the others after their current job.
     """
-    workers = max(min(CORES, len(jobs)), 1)
+    workers = max(min(CORES, most, len(jobs)), 1)
     stop = threading.Event()
 
     def run(worker: int) -> Result:
@@ -39,7 +41,13 @@ def share(work: Callable[[Iterator[Job]], Result], jobs: Sequence[Job]) -> list[
             other.cancel()
 
 
-def each(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+def each(work: Callable[[Job], Result], jobs: Sequence[Job], most: int = CORES) -> list[Result]:
     """`[work(job) for job in jobs]`, on all cores."""
-    shares = share(lambda mine: [work(job) for job in mine], jobs)
+    shares = share(lambda mine: [work(job) for job in mine], jobs, most)
     return [shares[at % len(shares)][at // len(shares)] for at in range(len(jobs))]
+
+
+def meanwhile(work: Callable[[], Any]) -> None:
+    """Start work that saves time later. If it fails, it fails again where it is needed."""
+    if CORES > 1:
+        _pool.submit(work)

@@ -49,7 +49,7 @@ class Traced:
         self._key = b"".join(map(_digest, traces)), self._structures
 
     def __call__(self, *arguments: Any) -> Any:
-        flat = jax.core.eval_jaxpr(self.jaxpr.jaxpr, self.jaxpr.consts, *jax.tree.leaves(arguments))
+        flat = core.jaxpr_as_fun(self.jaxpr)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(self._structures[1], flat)
 
     def steps(self, *arguments: Any) -> Iterator[tuple[Any, list[np.ndarray], list[np.ndarray]]]:
@@ -59,7 +59,8 @@ class Traced:
         wanted = [v for op, outs in zip(body.eqns, used, strict=True) for v in (*op.invars, *outs)]
         exposed = body.replace(outvars=wanted, debug_info=body.debug_info.with_unknown_names())
         with jax.enable_x64(True):
-            flat = jax.core.eval_jaxpr(exposed, self.jaxpr.consts, *jax.tree.leaves(arguments))
+            function = core.jaxpr_as_fun(core.ClosedJaxpr(exposed, self.jaxpr.consts))
+            flat = function(*jax.tree.leaves(arguments))
         values = (np.asarray(_plain(value)) for value in flat)
         for op, outs in zip(body.eqns, used, strict=True):
             yield op, [next(values) for _ in op.invars], [next(values) for _ in outs]

@@ -14,7 +14,7 @@ from dcjax.data.sample import Sample
 
 
 @functools.lru_cache(maxsize=8)
-def _points(count: int, dimension: int) -> np.ndarray:
+def sobol_points(count: int, dimension: int) -> np.ndarray:
     from scipy.stats import qmc
 
     return qmc.Sobol(dimension, seed=0).random_base2(int(np.ceil(np.log2(count))))[:count]
@@ -22,7 +22,7 @@ def _points(count: int, dimension: int) -> np.ndarray:
 
 def uniforms(count: int, dimension: int, shift: Array | float) -> Array:
     """One set of points serves all observations, so memory does not grow with rows times draws."""
-    shifted = jnp.asarray(_points(count, dimension)) + shift
+    shifted = jnp.asarray(sobol_points(count, dimension)) + shift
     # Points and shifts are multiples of 2^-30, so this keeps them off 0 and 1.
     return shifted - jnp.floor(shifted) + 2.0**-31
 

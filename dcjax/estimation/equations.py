@@ -8,14 +8,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dcjax.data import columns
+from dcjax.data.choices import CODES, Alternatives, Codes
+from dcjax.data.derived import Derived
 from dcjax.data.design import Design, Product
 from dcjax.data.factors import Constant, Factor
 from dcjax.data.formula import ParsedFormula, parse_formula
 from dcjax.data.sample import Sample
 from dcjax.data.table import Table
-from dcjax.definition.arguments import Column, Given, Index, Instruments
+from dcjax.data.units import Groups
+from dcjax.definition.arguments import Alternative, Column, Given, Index, Instruments, Sized
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.outcomes import Encoded
 from dcjax.errors import (
@@ -27,6 +31,7 @@ from dcjax.errors import (
     quoted,
     suggestion,
 )
+from dcjax.estimation.group_means import GroupMeans
 from dcjax.estimation.signature import OUTCOME, offset_of
 from dcjax.limits import MOST_PARAMETERS
 
@@ -42,14 +47,28 @@ class Formulas:
     exposure: ByIndex
     context: Mapping[str, Any]
 
+    @property
+    def texts(self) -> list[str]:
+        return list(self.formula.values()) if isinstance(self.formula, Mapping) else [self.formula]
+
 
 class Equations:
     """The factors behind every input of a model. `learn` then fixes their levels and state."""
 
-    def __init__(self, model: Likelihood, written: Formulas, table: Table) -> None:
-        self.model = model
-        self.formulas = _formulas(model, written.formula, table)
+    def __init__(
+        self, model: Likelihood, written: Formulas, table: Table, derived: Derived
+    ) -> None:
+        self.model, self.derived = model, derived
+        self.formulas = _formulas(model, written.formula, table, derived)
+        self.table = table = derived.extend(table)
+        self.shared: frozenset[str] = frozenset()  # variables that describe the chooser
         self.factors: dict[str, Factor] = {}
+        sets = model.sets
+        if sets is not None and sets.alternative is not None:
+            table.require(sets.alternative)
+            self.factors[sets.alternative] = Alternatives(sets)
+            if model.takes(Alternative) or model.takes(Sized):
+                self.factors[CODES] = Codes(sets)
         self.filled: set[str] = set()  # factors that hold filler on some unselected rows
 
         def factor(
@@ -66,6 +85,8 @@ class Equations:
         for name, kind in model.kinds.items():
             if isinstance(kind, Column):
                 self.plain[name] = [factor(kind.name or name, False)]
+            elif isinstance(kind, Alternative):
+                self.plain[name] = [self.factors[CODES]]
         for index, column in self._by_index(written.offset, table).items():
             self.plain.setdefault(offset_of(index), []).append(factor(column, False))
         for index, column in self._by_index(written.exposure, table).items():
@@ -79,6 +100,9 @@ class Equations:
                 f"`{model.name}` takes {counted(len(model.outcomes), 'outcome')}, to the left of "
                 f"`~`, but the formulas have {quoted(text for text, _ in left) or 'none'}."
             )
+        self.means = (
+            GroupMeans(model.wrapper.group) if model.wrapper and model.wrapper.mundlak else None
+        )
         self.outcomes = [Factor.parse(*outcome, table, written.context) for outcome in left]
         # For each equation under selection, its outcome's position and that of the selector.
         owners = [name for name, formula in self.formulas.items() for _ in formula.outcomes]
@@ -181,28 +205,83 @@ class Equations:
                     + remedy
                 )
 
-    def learn(self, sample: Sample) -> dict[str, np.ndarray]:
-        """Fix the levels and state of every factor, and give its values."""
+    def learn(self, sample: Sample, again: bool = False) -> dict[str, np.ndarray]:
+        """Fix the levels and state of every factor, or `again` keep them, and give its values."""
         for factor in (factor for factors in self.plain.values() for factor in factors):
             for name in factor.variables:
                 sample.numbers(name)
         values, everywhere = {}, self._everywhere
         for name, factor in self.factors.items():
+            read = factor.values if again else factor.learn
             if factor in everywhere or (known := _present([factor], sample)).all():
-                values[name] = factor.learn(sample)
+                values[name] = read(sample)
             else:
-                values[name] = _filled(factor.learn(sample.keeping(known)), known)
+                values[name] = _filled(read(sample.keeping(known)), known)
                 self.filled.add(name)
+        if self.means is not None:
+            first, lagged = next(iter(self.formulas)), {f.name for f in self.outcomes}
+            if first in self.selected:
+                raise SpecificationError(
+                    f"`{first}` is seen only on selected rows. Write the means that you want in "
+                    "its formula, as group_mean(x)."
+                )
+            excluded = {name for name, term in self.derived.terms.items() if term[1] in lagged}
+            means = self.means.of(self._design(first))
+            values[means.name] = means.choose(values, sample, self.model.wrapper.mundlak, excluded)
         return values
+
+    @property
+    def alternatives(self) -> list[Hashable] | None:
+        factor = self.factors.get(CODES) or self.factors.get(self.derived.alternative or CODES)
+        return factor.state()["levels"] if factor else None
+
+    def find_shared(self, sample: Sample, sets: Groups) -> None:
+        def values(name: str) -> np.ndarray:
+            column = sample.column(name)
+            return (
+                np.nan_to_num(sample.numbers(name))
+                if columns.is_numeric(column)
+                else pd.factorize(column)[0]
+            )
+
+        names = {v for factor in self.factors.values() for v in factor.variables}
+        self.shared = frozenset(name for name in names if sets.is_shared(values(name)))
+
+    def _design(self, name: str) -> Design:
+        index = self.model.indices.get(name, Index())
+        intercept = index.intercept and not index.within
+        design = Design.from_formula(self.formulas[name], self.factors, intercept)
+        if not index.within:
+            return design
+        products = map(self._against_base, design.products)
+        if self.derived.alternative in self.formulas[name].main_effects:
+            products = map(self._beside_constant, products)
+        return Design(products)
+
+    def _beside_constant(self, product: Product) -> Product:
+        """The levels of `sex:asc_air` add up to `asc_air`, which the model has already."""
+        others = [f for f, _ in product.factors if f.column not in self.derived.constants]
+        if len(product.factors) != 2 or len(others) != 1 or not others[0].spans_intercept:
+            return product
+        return Product(tuple((f, f in others) for f, _ in product.factors), product.scale)
+
+    def _against_base(self, product: Product) -> Product:
+        """A trait of the chooser can move utilities only relative to that of the base."""
+        column = self.derived.alternative
+        others = [f for f, _ in product.factors if column is None or f.column != column]
+        if not all(self.shared.issuperset(f.variables) for f in others):
+            return product
+        factors = [
+            (f, reduced or (f not in others and bool(f.coding))) for f, reduced in product.factors
+        ]
+        return Product(tuple(factors), product.scale)
 
     def designs(self, rows: float) -> dict[str, Design]:
         """The design of each input. That of the outcome is for predictions that depend on it."""
-        designs = {
-            name: Design.from_formula(
-                formula, self.factors, self.model.indices.get(name, Index()).intercept
-            )
-            for name, formula in self.formulas.items()
-        }
+        designs = {name: self._design(name) for name in self.formulas}
+        if self.means is not None:
+            name, source = next(iter(designs.items()))
+            designs[name] = Design([*source.products, Product(((self.means.of(source), False),))])
         for design in designs.values():
             _require_manageable(design, rows)
         for name, factors in self.plain.items():
@@ -254,7 +333,17 @@ def _require_index(model: Likelihood, name: str) -> None:
         )
 
 
-def _formulas(model: Likelihood, given: Any, table: Table) -> dict[str, ParsedFormula]:
+def _differenced(index: Index, formula: ParsedFormula, derived: Derived) -> ParsedFormula:
+    """In a choice set the intercept stands for the constants, unless the formula lists its own."""
+    listed = any(name in derived.constants for name in formula.main_effects)
+    wanted = index.intercept and formula.has_intercept and not listed
+    constants = [derived.alternative] if wanted and derived.alternative else []
+    return formula.edited(constants, index.without)
+
+
+def _formulas(
+    model: Likelihood, given: Any, table: Table, derived: Derived
+) -> dict[str, ParsedFormula]:
     if not model.indices:
         raise SpecificationError(f"`{model.name}` has no index for a formula. Use dc.mle.")
     texts = dict(given) if isinstance(given, Mapping) else {next(iter(model.indices)): given}
@@ -268,10 +357,14 @@ def _formulas(model: Likelihood, given: Any, table: Table) -> dict[str, ParsedFo
                 f'"{n}": "{texts.get(n, "~ ...")}"' for n in [*model.indices, *others]
             )
             raise SpecificationError(f"`{model.name}` needs a formula for `{name}`: {{{example}}}.")
+    names = [name for name in table.names if name not in model.structure]
     parsed = {
-        name: parse_formula(texts.get(name, "~ 1"), table.names)
+        name: parse_formula(derived.rewritten(texts.get(name, "~ 1")), names)
         for name in [*model.indices, *others]
     }
+    for name, index in model.indices.items():
+        if index.within:
+            parsed[name] = _differenced(index, parsed[name], derived)
     first = next(iter(parsed.values()))
     if len(texts) == 1 and len(first.outcomes) == len(model.indices) and not model.selected:
         # "a + b ~ x" gives each outcome an equation of its own on the same regressors.

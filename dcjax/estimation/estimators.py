@@ -18,6 +18,7 @@ from dcjax.definition.estimator import Rows, Solution
 from dcjax.definition.layout import Layout
 from dcjax.definition.likelihood import Declared
 from dcjax.diagnosis import authoring
+from dcjax.diagnosis.rank import upper_factor
 from dcjax.engine.blocks import Source
 from dcjax.engine.objective import Objective, Part, each_unit
 from dcjax.engine.tracing import Bound, Traced, spec
@@ -74,6 +75,7 @@ def rows_of(problem: Problem) -> Rows:
         problem.nobs,
         problem.seed or 0,
         problem.sample.where,
+        problem.groups and problem.groups.codes,
     )
 
 
@@ -129,8 +131,8 @@ def _objective(problem: Problem, solution: Solution) -> Objective:
     trace = functools.partial(authoring.trace, function, (params, row), "equations")
     traced = remembered(function, (tuple(params.items()), tuple(row.items())), trace)
     unit = Bound(_as_gradient, layout, tuple((~problem.omitted).tolist()), traced, tuple(row))
-    weights = None if problem.weights is None else problem.weights.values
-    blocks = row_blocks(inputs, problem.sample.size, weights, len(layout.names))
+    weights = problem.objective.weights
+    blocks = row_blocks(inputs, problem.objective.units, weights, len(layout.names))
     return Objective([Part(Bound(each_unit, unit), blocks)], weights)
 
 
@@ -196,7 +198,7 @@ def _classical(problem: Problem, optimum: Optimum, given: np.ndarray) -> np.ndar
         moments = -problem.objective.outer_product(optimum.working, optimum.score_basis).hessian
         values, axes = np.linalg.eigh(moments)
         robust = (jacobian @ optimum.root @ axes * np.sqrt(np.maximum(values, 0)))[kept]
-        lower = np.linalg.qr(robust.T, mode="r").T
+        lower = upper_factor(robust.T).T
         follow = np.linalg.solve(lower[:size, :size].T, lower[size:, :size].T).T @ given
         given = np.block(
             [[given, np.zeros((size, len(lower) - size))], [follow, lower[size:, size:]]]

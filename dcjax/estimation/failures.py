@@ -33,13 +33,16 @@ def values_at(problem: Problem, working: np.ndarray) -> str:
 
 
 def not_finite(problem: Problem, working: np.ndarray, when: str) -> NotFiniteError:
-    what, failing = nonfinite.failing_units(problem.objective, working, ~problem.held)
-    params = _iterate(problem, working)
-    traced, arguments = problem.call_on(problem.objective, int(failing.argmax()), working)
-    cause = nonfinite.cause(traced, arguments, value_failed=what == "The log-likelihood")
-    where = f" on {problem.describe(failing)}" if failing.any() else ""
+    def finding(share: Problem) -> tuple[bool, str, str]:
+        what, failing = nonfinite.failing_units(share.objective, working, ~problem.held)
+        traced, arguments = share.call_on(share.objective, int(failing.argmax()), working)
+        cause = nonfinite.cause(traced, arguments, value_failed=what == "The log-likelihood")
+        where = f" on {share.describe(failing)}" if failing.any() else ""
+        return bool(failing.any()), f"{what} is not finite{where}", cause
+
+    _, what, cause = problem.merged(finding, lambda first, second: first if first[0] else second)
     at = values_at(problem, working)
-    return NotFiniteError(f"{what} is not finite{where}, {when}: {at}.\n{cause}", params)
+    return NotFiniteError(f"{what}, {when}: {at}.\n{cause}", _iterate(problem, working))
 
 
 def not_converged(
@@ -62,15 +65,30 @@ def not_converged(
     )
 
 
+def on_boundary(problem: Problem, working: np.ndarray, loglik: float) -> BoundaryError | None:
+    """For a search that ended without a maximum, if it has all but reached an edge."""
+    layout = problem.layout
+    edges = np.array([layout.each("lower"), layout.each("upper")])
+    room = np.abs(layout.each("start") - edges)
+    reached = (np.abs(problem.natural(working) - edges) < 1e-4 * room) & ~problem.held
+    if not reached.any():
+        return None
+    limits = [
+        f"`{layout.names[at]}` goes to {edges[side, at]:g}" for side, at in np.argwhere(reached)
+    ]
+    return BoundaryError(
+        f"No maximum exists: the likelihood keeps rising as {listing(limits)}, the boundary of "
+        "its range, where no standard errors are valid. The model then fits some rows exactly. "
+        "Check whether a regressor was made from the outcome, simplify the model, or use "
+        "`fixed=`.",
+        _iterate(problem, working),
+        loglik,
+    )
+
+
 def stopped(problem: Problem, climb: Climb, log: Log) -> ConvergenceError:
     """The most specific reason that can be found for the solver's stopping short."""
-    solution, layout, names = climb.solution, problem.layout, problem.layout.names
-    values, edges = (
-        problem.natural(climb.working),
-        np.array([layout.each("lower"), layout.each("upper")]),
-    )
-    room = np.abs(layout.each("start") - edges)
-    reached = (np.abs(values - edges) < 1e-4 * room) & ~problem.held
+    solution, names = climb.solution, problem.layout.names
     if climb.value > 1e9 * max(abs(log.iterations[0].loglik), 1):
         return ConvergenceError(
             f"`{problem.title}` grows without limit, and has reached {climb.value:.3g}. It must "
@@ -78,16 +96,8 @@ def stopped(problem: Problem, climb: Climb, log: Log) -> ConvergenceError:
             _iterate(problem, climb.working),
             climb.value,
         )
-    if reached.any():
-        limits = [f"`{names[at]}` goes to {edges[side, at]:g}" for side, at in np.argwhere(reached)]
-        return BoundaryError(
-            f"No maximum exists: the likelihood keeps rising as {listing(limits)}, the boundary of "
-            "its range, where no standard errors are valid. The model then fits some rows exactly. "
-            "Check whether a regressor was made from the outcome, simplify the model, or use "
-            "`fixed=`.",
-            _iterate(problem, climb.working),
-            climb.value,
-        )
+    if error := on_boundary(problem, climb.working, climb.value):
+        return error
     if solution.status == "stalled" and solution.undefined_at is not None:
         working = climb.space.working(solution.undefined_at)
         return not_finite(problem, working, "just beyond the highest point reached")
@@ -123,6 +133,6 @@ def complete_separation(problem: Problem, climb: Climb, least_weight: float) -> 
         return result is not None and result.solution.status == "vanished"
 
     chosen = [names[at] for at in separation.sufficient(ranked, separates)] or names
-    units = counted(problem.objective.units, "group" if problem.groups else "row")
+    units = counted(problem.objective.units, problem.unit)
     message = separation.complete_message(chosen, units)
     return SeparationError(message, _iterate(problem, climb.working), climb.value)

@@ -22,7 +22,7 @@ from dcjax.data.factors import Factor
 from dcjax.data.sample import Sample
 from dcjax.data.table import Table
 from dcjax.data.units import Groups, time_order
-from dcjax.data.weights import ChoiceBased
+from dcjax.data.weights import ChoiceBased, Weights
 from dcjax.definition.layout import Layout, Slot
 from dcjax.definition.parameters import Parameter, Real
 from dcjax.diagnosis import authoring
@@ -33,7 +33,9 @@ from dcjax.engine.unchanged import remembered
 from dcjax.errors import DataError, DefinitionError, SpecificationError
 from dcjax.estimation import least_squares
 from dcjax.estimation.inputs import PRESENT, Options, build_objective, select_rows, unit_inputs
-from dcjax.estimation.problem import Predictor, Problem, working_start
+from dcjax.estimation.predictor import Predictor
+from dcjax.estimation.problem import Problem
+from dcjax.estimation.starts import working_start
 
 
 @dataclass(frozen=True)
@@ -228,6 +230,17 @@ class FunctionRecipe:
     def respecified(self, model: Any, formula: Any, names: Any) -> FunctionRecipe:
         raise SpecificationError("A fit by dc.mle has no model or formula to change.")
 
+    @property
+    def masked(self) -> bool:
+        return self.group is not None and "present" in inspect.signature(self.loglik).parameters
+
+    def columns(self, table: Table, length: tuple[int, ...]) -> tuple[list[str], ...]:
+        """Those that the likelihood reads, those of the prediction, and those it needs whole."""
+        read = [_Function(self.loglik, self.start, table, length, self.masked)]
+        read += [_Function(self.predict, self.start, table, ())] if self.predict else []
+        predicted = [name for each in read[1:] for name in each.shapes]
+        return list(read[0].shapes), predicted, [name for each in read for name in each.casts]
+
     def bind(self, table: Table) -> Problem:
         problem = _bind(self, table)
         if self.least_squares is not None:
@@ -240,19 +253,17 @@ class FunctionRecipe:
 
 def _bind(recipe: FunctionRecipe, table: Table) -> Problem:
     loglik, start, options = recipe.loglik, recipe.start, recipe.options
-    group, whole_sample, predict = recipe.group, recipe.whole_sample, recipe.predict
+    group, whole_sample = recipe.group, recipe.whole_sample
     if isinstance(options.weights, ChoiceBased):
         raise SpecificationError("Choice-based weights need an outcome, so they work with dc.fit.")
     if whole_sample and (group is not None or options.weights is not None):
         raise SpecificationError("A likelihood of the whole sample takes no `group` or `weights`.")
     fixed = start.layout.select(options.fixed or {})
     start = replace(start, layout=start.layout.fixing(*fixed))
-    layout = start.layout
-    masked = group is not None and "present" in inspect.signature(loglik).parameters
     length: tuple[int, ...] = (len(table),) if whole_sample else ()
     if group is not None:
         length = (int(Groups(Sample.complete(table, [group]), group, None).sizes.max()),)
-    function = _Function(loglik, start, table, length, masked)
+    function = _Function(loglik, start, table, length, recipe.masked)
     sample, weights = select_rows(
         table, [*function.shapes, *([] if group is None else [group])], options
     )
@@ -265,8 +276,6 @@ def _bind(recipe: FunctionRecipe, table: Table) -> Problem:
             f"{table.describe(gaps)}. {sample.notes[0].text.replace('dropped for', 'with')} Fill "
             "them in, or trim the data."
         )
-    groups = None if group is None else Groups(sample, group, options.time)
-    data = {str(name): np.moveaxis(sample.numbers(name), 0, -1) for name in function.shapes}
 
     @functools.cache
     def traced(length: tuple[int, ...]) -> Traced:
@@ -276,11 +285,32 @@ def _bind(recipe: FunctionRecipe, table: Table) -> Problem:
         else:
             expected = "one number: the log-likelihood of one " + (
                 "group, summed over its rows"
-                if groups
+                if group is not None
                 else "row (or pass `group=` or `whole_sample=True`)"
             )
         authoring.require_shape(frozen, (int(whole_sample),), function.name, expected)
         return frozen
+
+    problem = _laid_out(recipe, function, traced, sample, weights)
+    problem.starts = [working_start(start.layout, start.layout.each("start"), options.start, fixed)]
+    if recipe.predict is not None:
+        problem.predictors = {"prediction": predictor_of(recipe.predict, start, table)}
+    return problem
+
+
+def _laid_out(
+    recipe: FunctionRecipe,
+    function: _Function,
+    traced: Callable[[tuple[int, ...]], Traced],
+    sample: Sample,
+    weights: Weights | None,
+) -> Problem:
+    start, layout, options = function.start, function.start.layout, recipe.options
+    group, whole_sample, table = recipe.group, recipe.whole_sample, sample.table
+    columns = (*function.shapes, *([] if group is None else [group]))
+    length: tuple[int, ...] = (len(table),) if whole_sample else ()
+    groups = None if group is None else Groups(sample, group, options.time)
+    data = {str(name): np.moveaxis(sample.numbers(name), 0, -1) for name in function.shapes}
 
     def unit_function(length: tuple[int, ...]) -> Bound:
         return Bound(_call, start, traced(length), function.keys)
@@ -300,7 +330,7 @@ def _bind(recipe: FunctionRecipe, table: Table) -> Problem:
     else:
         inputs = {name: Source.of(values) for name, values in data.items()}
         objective = build_objective(
-            unit_function, inputs, sample, weights, groups, masked, len(layout.names)
+            unit_function, inputs, sample, weights, groups, recipe.masked, len(layout.names)
         )
 
     def call_on(objective: Objective, unit: int, working: np.ndarray) -> tuple[Traced, tuple]:
@@ -312,6 +342,13 @@ def _bind(recipe: FunctionRecipe, table: Table) -> Problem:
     def on_rows(rows: np.ndarray) -> Problem:
         return replace(recipe, options=replace(options, rows=sample.positions[rows])).bind(table)
 
+    def on_table(other: Table, count: int) -> Problem | None:
+        rows, weights = select_rows(other, columns, options)
+        if count < len(other):
+            kept = rows.positions < count
+            rows, weights = rows.keeping(kept), weights and weights.keeping(kept)
+        return _laid_out(recipe, function, traced, rows, weights) if rows.size else None
+
     return Problem(
         function.name,
         recipe,
@@ -320,14 +357,14 @@ def _bind(recipe: FunctionRecipe, table: Table) -> Problem:
         objective,
         call_on,
         on_rows,
-        starts=[working_start(layout, layout.each("start"), options.start, fixed)],
-        fixed=fixed[0],
+        starts=[],
+        fixed=layout.select(options.fixed or {})[0],
         omitted=np.zeros(len(layout.names), dtype=bool),
         weights=weights,
         groups=groups,
         notes=list(sample.notes),
-        columns=(*function.shapes, *([] if group is None else [group])),
-        predictors={} if predict is None else {"prediction": predictor_of(predict, start, table)},
+        columns=columns,
+        on_table=on_table,
     )
 
 

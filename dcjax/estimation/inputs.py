@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from dcjax.data.table import Table
 from dcjax.data.units import Groups
 from dcjax.data.weights import ChoiceBased, Weights, read_weights
 from dcjax.engine.blocks import WEIGHT, Blocks, Source
+from dcjax.engine.devices import Devices
 from dcjax.engine.objective import Objective, Part, each_unit
 from dcjax.engine.tracing import Bound, spec
 from dcjax.errors import SpecificationError, require_choice
@@ -34,23 +35,38 @@ class Options:
     fixed: Mapping[str, Any] | None = None
     clusters: tuple[Hashable, ...] = ()
     seed: int | None = None
+    panel: Hashable | None = None
     rows: np.ndarray | None = None  # positions in the table to keep to
+    devices: Devices | None = None
 
 
 def select_rows(
     table: Table, names: Iterable[Hashable], options: Options
 ) -> tuple[Sample, Weights | None]:
     """The rows that are complete in every column that the fit uses, and their weights."""
+    names = dict.fromkeys([*names, *named_columns(table, options)])
+    return weighted_rows(Sample.complete(table, names), options)
+
+
+def _weight_column(options: Options) -> Hashable | None:
+    return None if isinstance(options.weights, ChoiceBased) else options.weights
+
+
+def named_columns(table: Table, options: Options) -> list[Hashable]:
     require_choice("weight_type", options.weight_type, ("sampling", "frequency"))
-    column = None if isinstance(options.weights, ChoiceBased) else options.weights
+    column = _weight_column(options)
     if options.weight_type == "frequency" and column is None:
         raise SpecificationError('weight_type="frequency" needs a column of `weights`.')
-    extra = [name for name in (column, options.time, *options.clusters) if name is not None]
-    for name in extra:
+    names = [name for name in (column, options.time, *options.clusters) if name is not None]
+    for name in names:
         table.require(name)
-    sample = Sample.complete(table, dict.fromkeys([*names, *extra]))
+    return names
+
+
+def weighted_rows(sample: Sample, options: Options) -> tuple[Sample, Weights | None]:
     if options.rows is not None:
         sample = sample.keeping(np.isin(sample.positions, options.rows))
+    column = _weight_column(options)
     return (sample, None) if column is None else read_weights(sample, column, options.weight_type)
 
 
@@ -65,6 +81,18 @@ def specs(inputs: Mapping[str, Source], length: tuple[int, ...] = ()) -> dict[st
     return {name: spec(length + source.shape) for name, source in inputs.items()}
 
 
+def _numbers(inputs: Mapping[str, Source]) -> int:
+    return sum(int(np.prod(source.shape)) for source in inputs.values())
+
+
+def _require_room(inputs: Mapping[str, Source], rows: int) -> None:
+    require_memory(
+        rows * _numbers(inputs),
+        f"{rows:,} rows of {_numbers(inputs):,} columns",
+        "Use fewer rows or columns, or merge identical rows and give frequency weights.",
+    )
+
+
 def row_blocks(
     inputs: Mapping[str, Source],
     rows: int,
@@ -72,14 +100,9 @@ def row_blocks(
     parameters: int,
     rows_each: int = 1,
 ) -> Blocks:
-    numbers = sum(int(np.prod(source.shape)) for source in inputs.values())
-    require_memory(
-        rows * numbers,
-        f"{rows:,} rows of {numbers:,} columns",
-        "Use fewer rows or columns, or merge identical rows and give frequency weights.",
-    )
+    _require_room(inputs, rows)
     weight = Source.of(np.ones(1) if weights is None else weights)
-    return Blocks.empty(rows, rows_each, max(numbers, parameters)).adding(
+    return Blocks.empty(rows, rows_each, max(_numbers(inputs), parameters)).adding(
         {**inputs, WEIGHT: weight}
     )
 
@@ -108,22 +131,41 @@ def build_objective(
     if groups is None:
         blocks = row_blocks(inputs, sample.size, values, parameters, rows_each)
         return Objective([Part(Bound(each_unit, unit_function(())), blocks)], values)
-    parts = []
-    for units, rows, present in groups.by_length(padded):
-        length = rows.shape[1]
-        grouped = {name: _grouped(source, rows) for name, source in inputs.items()}
-        grouped[PRESENT] = Source.of(present.T)
-        numbers = sum(int(np.prod(source.shape)) for source in grouped.values())
-        blocks = Blocks.empty(len(units), max(length, rows_each), max(numbers, parameters)).adding(
-            grouped
-        )
-        parts.append(Part(Bound(each_unit, unit_function((length,))), blocks, units))
+    parts = [
+        Part(Bound(each_unit, unit_function(each.length)), each.blocks, each.units)
+        for each in group_blocks(inputs, groups, padded, parameters, rows_each)
+    ]
     return Objective(parts, None).reweighted(
         None if values is None else groups.shared(values, "The weight")
     )
 
 
-def _grouped(source: Source, rows: np.ndarray) -> Source:
+class Laid(NamedTuple):
+    """The groups of one length: their numbers, their rows, which of those are real, and blocks."""
+
+    units: np.ndarray
+    rows: np.ndarray
+    present: np.ndarray
+    blocks: Blocks
+
+    @property
+    def length(self) -> tuple[int]:
+        return (self.rows.shape[1],)
+
+
+def group_blocks(
+    inputs: Mapping[str, Source], groups: Groups, padded: bool, parameters: int, rows_each: int = 1
+) -> Iterator[Laid]:
+    _require_room(inputs, len(groups.codes))
+    for units, rows, present in groups.by_length(padded):
+        grouped = {name: by_group(source, rows) for name, source in inputs.items()}
+        grouped[PRESENT] = Source.of(present.T)
+        each = max(rows.shape[1], rows_each)
+        blocks = Blocks.empty(len(units), each, max(_numbers(grouped), parameters))
+        yield Laid(units, rows, present, blocks.adding(grouped))
+
+
+def by_group(source: Source, rows: np.ndarray) -> Source:
     def pieces(units: Any) -> list[np.ndarray]:
         chosen = rows[units]
         return [np.moveaxis(gather(source, chosen), -1, 0).reshape(-1, len(chosen))]
@@ -135,8 +177,5 @@ def unit_inputs(objective: Objective, unit: int) -> dict[str, np.ndarray]:
     for part in objective.parts:
         found = [unit] if part.units is None else np.flatnonzero(part.units == unit)
         if len(found):
-            block, at = divmod(int(found[0]), part.blocks.width)
-            chunk = part.blocks.chunks[block // part.blocks.room]
-            arrays = chunk.arrays.items()
-            return {name: np.asarray(a)[block % part.blocks.room, ..., at] for name, a in arrays}
+            return {name: a[0] for name, a in part.blocks.take(np.array(found[:1])).items()}
     raise IndexError(unit)

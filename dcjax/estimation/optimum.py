@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,11 @@ class Optimum:
     df: float | None = None
     measures: dict[str, float] = field(default_factory=dict)
     tests: dict[str, tuple] = field(default_factory=dict)
+    # What a wrapper adds: lines for the summary, and plain data that it needs after loading.
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    state: dict[str, Any] = field(default_factory=dict)
+    absorbed: int = 0  # fixed effects, which are estimated but are not among the parameters
+    corrected: bool = False  # for bias, so that `working` is not where `loglik` is reached
 
     @property
     def score_basis(self) -> np.ndarray:

@@ -4,32 +4,59 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from dcjax.data.design import Design
-from dcjax.definition.arguments import Column, Draws, Given, Index, Instruments, Present
+from dcjax.definition.arguments import (
+    Alternative,
+    Column,
+    Draws,
+    Given,
+    Index,
+    Instruments,
+    Present,
+    Sized,
+)
 from dcjax.definition.layout import Layout, Slot
 from dcjax.definition.likelihood import Declared, Likelihood
-from dcjax.definition.outcomes import MOST_LEVELS, Encoded
+from dcjax.definition.outcomes import MOST_LEVELS, Encoded, chosen
 from dcjax.definition.parameters import Parameter, Real
 from dcjax.diagnosis import authoring
 from dcjax.engine.tracing import Bound, Traced
 from dcjax.engine.unchanged import remembered
 from dcjax.errors import LimitError, SpecificationError
 from dcjax.estimation import signature as calls
-from dcjax.estimation.problem import Predictor, UnitFunction
+from dcjax.estimation.predictor import BySet, Predictor, UnitFunction
 from dcjax.estimation.signature import OUTCOME, Signature, offset_of
 from dcjax.limits import MOST_PARAMETERS
 
-_ROLES = {Index: "index", Column: "column", Present: "present"}
+_ROLES = {Index: "index", Column: "column", Alternative: "integer", Present: "present"}
+
+
+def _role(kind: Any) -> Any:
+    if isinstance(kind, Draws | Given):
+        return kind
+    return next((role for base, role in _ROLES.items() if isinstance(kind, base)), "parameter")
+
+
+class Implied(NamedTuple):
+    """Functions of the working parameters that are reported beside them."""
+
+    names: list[str]
+    function: Callable[..., Any]
+    lower: Sequence[float]
+    upper: Sequence[float]
 
 
 class Parameterised:
     """A model with its designs and the levels of its outcomes. It needs no rows of data."""
+
+    absorbed: tuple[Hashable, ...] = ()  # the columns whose groups have fixed effects
 
     def __init__(
         self,
@@ -37,9 +64,11 @@ class Parameterised:
         designs: Mapping[str, Design],
         outcomes: tuple[Encoded, ...],
         fixed: Mapping[str, Any],
+        alternatives: Sequence[Hashable] | None = None,
+        varying: tuple[calls.Varying, ...] = (),
     ) -> None:
         self.model, self.designs, self.outcomes = model, designs, outcomes
-        self.levels = outcomes[0].levels
+        self.levels = outcomes[0].levels if model.sets is None else tuple(alternatives or ())
         layout = self._layout()
         self.fixed = layout.select(fixed)
         self.layout = layout.fixing(*self.fixed)
@@ -47,12 +76,7 @@ class Parameterised:
         self.signature = Signature(
             self.layout,
             tuple(
-                (
-                    name,
-                    kind
-                    if isinstance(kind, Draws | Given)
-                    else _ROLES.get(type(kind), "parameter"),
-                )
+                (name, _role(kind))
                 for name, kind in model.kinds.items()
                 if not isinstance(kind, Instruments)
             ),
@@ -62,9 +86,12 @@ class Parameterised:
             ),
             tuple(kind.integer for kind in model.outcomes),
             model.several_outcomes,
+            model.sets is not None,
+            varying,
         )
         self._traces: dict[tuple[int, ...], Traced] = {}
-        self.predictors = self._predictors()
+        self.predictors = self._of_sets() if model.sets else self._of_rows()
+        self._add_indices()
 
     @functools.cached_property
     def inputs(self) -> dict[str, Design]:
@@ -76,11 +103,36 @@ class Parameterised:
         )
 
     @property
+    def plain(self) -> Parameterised:
+        """The model inside any wrappers."""
+        return self
+
+    def transformed(self, name: str, wrap: Callable[[UnitFunction], UnitFunction]) -> Predictor:
+        """A function of one of the plain model's predictions."""
+        return self.predictors[name].wrapped(wrap)
+
+    def require_ratio(self, variable: str, working: Any) -> None:
+        """Refuse if dividing by this variable's coefficient gives something with no mean."""
+
+    def conditional(
+        self, predictor: Predictor, given: Any, problem: Any, working: Any
+    ) -> Predictor:
+        raise SpecificationError(f"`{self.model.name}` has no heterogeneity to condition on.")
+
+    @property
+    def implied(self) -> Implied | None:
+        return None
+
+    @property
+    def padded(self) -> bool:
+        return self.model.takes(Present)
+
+    @property
     def rows_each(self) -> int:
         """How many plain rows an observation costs as much as, which sets the size of a block."""
         return max([1, *(k.count // 8 for k in self.model.kinds.values() if isinstance(k, Draws))])
 
-    def _entries(self, index: Index) -> list[Any] | None:
+    def entries(self, index: Index) -> list[Any] | None:
         """The labels of a vector index's free entries."""
         if not index.by_level:
             return None if index.labels is None else list(index.labels)
@@ -92,11 +144,12 @@ class Parameterised:
     def _layout(self) -> Layout:
         slots, indices = [], self.model.indices
         for name, kind in self.model.kinds.items():
+            kind = kind.function(self.levels or ()) if isinstance(kind, Sized) else kind
             if isinstance(kind, Parameter):
                 kind = kind.for_levels(len(self.levels) if self.levels else None)
                 slots.append(Slot(name, kind, kind.names(name)))
             elif isinstance(kind, Index):
-                entries, terms = self._entries(kind), self.designs[name].names
+                entries, terms = self.entries(kind), self.designs[name].names
                 prefix = f"{name}." if len(indices) > 1 else ""
                 prefixes = [prefix] if entries is None else [f"{prefix}{each}." for each in entries]
                 shape = (len(terms),) if entries is None else (len(entries), len(terms))
@@ -136,9 +189,13 @@ class Parameterised:
         return Bound(calls.loglik, self.signature, self.traced(length))
 
     def _freeze(
-        self, part: Declared, *leading: Any, trace: Callable[..., Traced] = authoring.trace
+        self,
+        part: Declared,
+        *leading: Any,
+        trace: Callable[..., Traced] = authoring.trace,
+        length: tuple[int, ...] = (),
     ) -> Traced:
-        outcome, examples = self.signature.examples(())
+        outcome, examples = self.signature.examples(length)
         arguments = (*leading, {name: examples.get(name, outcome) for name in part.arguments})
         name = getattr(part.function, "__name__", "prediction")
         return trace(lambda *given: part.function(*given[:-1], **given[-1]), arguments, name)
@@ -193,7 +250,48 @@ class Parameterised:
             rows_each=self.rows_each,
         )
 
-    def _predictors(self) -> dict[str, Predictor]:
+    def _declared_for_sets(self, name: str, part: Declared) -> Predictor:
+        @functools.cache
+        def traced(length: tuple[int, ...]) -> Traced:
+            freeze = functools.partial(self._freeze, part, length=length)
+            frozen = remembered(part.function, (self.signature, "prediction", length), freeze)
+            if getattr(frozen.result, "shape", None) not in ((), length):
+                authoring.require_shape(
+                    frozen, (), name, "a number for the set, or one for each row"
+                )
+            return frozen
+
+        function = BySet(
+            lambda length: Bound(calls.prediction, self.signature, traced(length), part.arguments),
+            lambda length: not traced(length).result.shape,
+        )
+        designs = self._designs_for(part.arguments)
+        return Predictor(
+            name, function, designs, None, part.lower, part.upper, rows_each=self.rows_each
+        )
+
+    def _of_sets(self) -> dict[str, Predictor]:
+        model = self.model
+        predictors = {
+            name: self._declared_for_sets(name, p) for name, p in model.predictions.items()
+        }
+        if "probability" in predictors or model.outcomes != (chosen,):
+            return predictors
+        function = BySet(
+            lambda n: Bound(calls.choice_probabilities, self.signature, self.traced(n))
+        )
+        probability = Predictor(
+            "probability",
+            function,
+            self._designs_for(model.arguments),
+            lower=0.0,
+            upper=1.0,
+            rows_each=self.rows_each,
+            total=function.then(functools.partial(Bound, calls.total_of)),
+        )
+        return {"probability": probability, **predictors}
+
+    def _of_rows(self) -> dict[str, Predictor]:
         model, signature = self.model, self.signature
         predictors = {
             name: self.declared_predictor(name, part) for name, part in model.predictions.items()
@@ -209,17 +307,23 @@ class Parameterised:
                 lower=0.0,
                 upper=1.0,
                 rows_each=self.rows_each,
-                total=self._over_support(calls.total_probability),
+                total=self._total(),
             )
             first = {"probability": probability} if len(self.outcomes) < 3 else {}
             predictors = {**first, **predictors, "probability": probability}
+        return predictors
+
+    def _total(self) -> Bound:
+        return Bound(calls.total_of, self._over_support(calls.probabilities))
+
+    def _add_indices(self) -> None:
+        signature, predictors = self.signature, self.predictors
         examples = signature.examples(())[1]
-        for name, index in model.indices.items():
+        for name, index in self.model.indices.items():
             labels = tuple(index.labels) if index.labels else self._labels(examples[name].shape)
             key = f"{name}_index" if name in predictors else name
             function, designs = Bound(calls.index, signature, name), self._designs_for([name])
             predictors.setdefault(key, Predictor(key, function, designs, labels, default=False))
-        return predictors
 
     # Few fits use the rest, so it is traced only on demand.
 
@@ -241,15 +345,24 @@ class Parameterised:
         return None if rule is None else Bound(calls.expected, self.signature, self.traced(), rule)
 
     def sampler(self) -> Predictor | None:
-        draw = self.model.draw
-        if draw is not None:
+        model, draw = self.model, self.model.draw
+
+        def declared(length: tuple[int, ...]) -> UnitFunction:
+            assert draw is not None
             # JAX's own samplers work partly in float32, which is harmless in a draw.
-            traced = self._freeze(draw, jax.eval_shape(jax.random.key, 0), trace=authoring.attempt)
-            function = Bound(calls.draw_as_declared, self.signature, traced, draw.arguments)
+            key = jax.eval_shape(jax.random.key, 0)
+            traced = self._freeze(draw, key, trace=authoring.attempt, length=length)
+            return Bound(calls.draw_as_declared, self.signature, traced, draw.arguments)
+
+        if draw is not None:
+            function = BySet(declared) if model.sets else declared(())
             return Predictor("draw", function, self._designs_for(draw.arguments))
+        if model.outcomes == (chosen,):
+            drawing = functools.partial(Bound, calls.draw_choice)
+            return replace(self.predictors["probability"].wrapped(drawing), name="draw")
         if self.support is None:
             return None
-        function, total = map(
-            self._over_support, (calls.draw_from_support, calls.total_probability)
+        designs = self._designs_for(model.arguments)
+        return Predictor(
+            "draw", self._over_support(calls.draw_from_support), designs, total=self._total()
         )
-        return Predictor("draw", function, self._designs_for(self.model.arguments), total=total)

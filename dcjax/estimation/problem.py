@@ -2,55 +2,56 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from dcjax.data.design import Design
+from dcjax.data.derived import Derived
 from dcjax.data.fingerprint import Fingerprint, Variable
 from dcjax.data.sample import Sample
+from dcjax.data.table import Table
 from dcjax.data.units import Groups
 from dcjax.data.weights import Weights
+from dcjax.definition.arguments import ChoiceSets
 from dcjax.definition.layout import Layout
 from dcjax.definition.outcomes import Encoded
 from dcjax.diagnosis.rank import independent
 from dcjax.engine import run
 from dcjax.engine.blocks import Blocks, Source
+from dcjax.engine.devices import Devices, using
 from dcjax.engine.objective import Objective
 from dcjax.engine.tracing import Bound, Traced
 from dcjax.errors import DataError, Note, SpecificationError, counted, listing
+from dcjax.estimation.predictor import Predictor
 from dcjax.estimation.signature import OUTCOME
 
 if TYPE_CHECKING:
     from dcjax.estimation.parameterise import Parameterised
 
-# From working parameters and the inputs of one unit to a result. Hashable.
-UnitFunction = Callable[[Array, dict[str, Array]], Any]
+_FEW = 200  # parameters, whose Jacobian costs next to nothing
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """A prediction for one row, as a vector with an entry for each label (or just one)."""
+class Census(NamedTuple):
+    """Counts of a sample, which merge over its shares."""
 
-    name: str
-    function: UnitFunction
-    designs: Mapping[str, Design]
-    labels: tuple[Hashable, ...] | None = None
-    lower: float = -math.inf
-    upper: float = math.inf
-    # For probabilities derived from the likelihood: their sum, which must be one.
-    total: UnitFunction | None = None
-    # Columns that the function needs as integers, so that they have no derivative.
-    whole_numbers: frozenset[str] = frozenset()
-    rows_each: int = 1  # how many plain rows one costs as much as
-    has_errors: bool = True
-    default: bool = True  # whether it may be used without being asked for by name
+    rows: int  # in the data
+    whole: int  # with the groups that say nothing of the parameters
+    used: int
+    nobs: int
+    units: int
+    whole_units: int
+    observations: float
+    weight: float
+    sizes: tuple[int, int]  # of the smallest unit and the largest
+
+    def merged(self, other: Census) -> Census:
+        sizes = min(self.sizes[0], other.sizes[0]), max(self.sizes[1], other.sizes[1])
+        return Census._make([*(a + b for a, b in zip(self[:-1], other[:-1], strict=True)), sizes])
 
 
 @dataclass
@@ -74,6 +75,10 @@ class Problem:
     pseudo: bool = False  # whether the likelihood is not meant as the true distribution
     # How to estimate it, if that is not by maximising the objective.
     solve: Callable[[Problem, Any], Any] | None = None
+    # Maximises in place of the usual search, for an objective that must be tuned as it goes.
+    search: Callable[[Problem, Any], Any] | None = None
+    # Finds better `starts` by fitting something simpler, just before the search.
+    explore: Callable[[Problem, Any], list[np.ndarray]] | None = None
     # For regressors that an earlier fit made: given a sum's derivatives in them by row, each row's
     # share in the error that the earlier fit brings to that sum.
     generated: Mapping[str, Callable[[np.ndarray], np.ndarray]] = field(default_factory=dict)
@@ -89,6 +94,55 @@ class Problem:
     row_blocks: Blocks | None = None  # the designs row by row, if the objective has them so
     form: Parameterised | None = None  # for a model with formulas
     columns: tuple[Hashable, ...] = ()  # that the likelihood reads
+    inputs: Mapping[str, Source] = field(default_factory=dict)  # by row, for a wrapper to lay out
+    derived: Derived = field(default_factory=Derived)
+    shared: frozenset[str] = frozenset()  # variables that are the same throughout a choice set
+    # The same problem with other outcomes, given as coded values of shape (outcomes, rows).
+    on_outcomes: Callable[[np.ndarray], Problem] | None = None
+    # For each index that is seen only on selected rows, the outcome that selects them.
+    selectors: Mapping[str, int] = field(default_factory=dict)
+    # The same likelihood on the first so many rows of another table. None if it uses none of them.
+    on_table: Callable[[Table, int], Problem | None] | None = None
+    # The problem before groups that say nothing of the parameters were left out.
+    whole: Problem | None = None
+
+    @property
+    def absorbed(self) -> tuple[Hashable, ...]:
+        return self.form.absorbed if self.form else ()
+
+    @property
+    def together(self) -> bool:
+        """Whether other processes hold parts of the sample."""
+        return False
+
+    def merged(self, function: Callable[[Problem], Any], merge: Any = None) -> Any:
+        """A function of each share of the sample, merged or else added. Here there is one."""
+        return function(self)
+
+    @cached_property
+    def census(self) -> Census:
+        whole, objective = self.whole or self, self.objective
+        sizes = np.ones(1, int) if self.groups is None else self.groups.sizes
+        return Census(
+            len(self.sample.table),
+            whole.sample.size,
+            self.sample.size,
+            self.nobs,
+            objective.units if self.groups is None else len(self.groups),
+            objective.units if whole.groups is None else len(whole.groups),
+            self.observations,
+            objective.units if objective.weights is None else float(objective.weights.sum()),
+            (int(sizes.min()), int(sizes.max())),
+        )
+
+    @property
+    def devices(self) -> Devices | None:
+        return self.recipe.options.devices
+
+    @property
+    def places(self) -> np.ndarray:
+        """Where these rows lie among those of the whole sample."""
+        return np.searchsorted((self.whole or self).sample.positions, self.sample.positions)
 
     @property
     def held(self) -> np.ndarray:
@@ -97,7 +151,12 @@ class Problem:
     @property
     def discrete(self) -> bool:
         """Whether each contribution is a log probability over finitely many outcomes."""
-        return bool(self.outcomes) and all(outcome.levels for outcome in self.outcomes)
+        levelled = bool(self.outcomes) and all(outcome.levels for outcome in self.outcomes)
+        return levelled or self.sets is not None
+
+    @property
+    def sets(self) -> ChoiceSets | None:
+        return self.form.model.sets if self.form else None
 
     @property
     def fixed_values(self) -> np.ndarray:
@@ -117,7 +176,8 @@ class Problem:
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint.of(self.sample, self.columns, self.outcomes, self.weights)
+        whole = self.whole or self
+        return Fingerprint.of(whole.sample, whole.columns, whole.outcomes, whole.weights)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
@@ -132,6 +192,14 @@ class Problem:
         """Independent units, counting the copies that frequency weights stand for."""
         weights = self.objective.weights
         return self.objective.units if weights is None or self.sampled else float(weights.sum())
+
+    @cached_property
+    def mean_weight(self) -> float:
+        """Of an observation. It is 1 unless there are sampling weights."""
+        return self.objective.total_weight / self.observations
+
+    def starting_at(self, working: np.ndarray) -> Problem:
+        return replace(self, starts=[working], explore=None)
 
     def reweighted(self, weights: np.ndarray) -> Problem:
         """The problem with other weights for its units, and without those that get none."""
@@ -169,25 +237,36 @@ class Problem:
         **options: Any,
     ) -> Problem:
         """The problem with another model, formula or options, on exactly the same rows."""
-        recipe, sample = self.recipe, self.sample
+        sample = (self.whole or self).sample
         if self.generated:
             raise SpecificationError("A second step is changed by calling dc.two_step again.")
-        recipe = replace(recipe, options=replace(recipe.options, rows=sample.rows, **options))
-        if model is not None or formula is not None:
-            recipe = recipe.respecified(
-                model or (self.form and self.form.model), formula, names or {}
-            )
-        other = recipe.bind(sample.table)
-        if other.sample.size < sample.size:
+        recipe = self._respecified(model, formula, names, rows=sample.rows, **options)
+        with using(self.devices):
+            other = recipe.bind(sample.table)
+        if (other.whole or other).sample.size < sample.size:
             raise DataError(
                 f"The other model cannot use all of these rows. {other.sample.notes[0].text} "
                 "Drop those rows from the data, and fit again."
             )
         return other
 
+    def _respecified(self, model: Any, formula: Any, names: Any, **options: Any) -> Any:
+        recipe = replace(self.recipe, options=replace(self.recipe.options, **options))
+        if model is None and formula is None:
+            return recipe
+        return recipe.respecified(model or (self.form and self.form.model), formula, names or {})
+
     def matrix(self, index: str) -> np.ndarray:
         """An index's design, of shape (columns, rows)."""
         return self.formulas().designs[index].matrix(self.values, np.arange(self.sample.size))
+
+    def unit_matrix(self, index: str) -> np.ndarray:
+        """A design that is the same throughout each unit, of shape (columns, units)."""
+        return self.matrix(index)[:, slice(None) if self.groups is None else self.groups.first]
+
+    def objective_of(self, function: Callable[[Problem], Objective]) -> Objective:
+        """The sum of the objectives that a function makes from each share."""
+        return function(self)
 
     def aliases(self, omitted: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """Directions that leave every fitted row as it is, and all directions on the same scale.
@@ -202,9 +281,13 @@ class Problem:
 
     def with_outcomes(self, values: np.ndarray) -> Problem:
         """The same problem with other outcomes, given as coded values of shape (outcomes, rows)."""
+        if self.selectors:  # what is not seen is drawn as NaN, and must be finite here
+            values = np.nan_to_num(values)
+        if self.row_blocks is None and self.on_outcomes is not None:
+            return self.on_outcomes(values)
         (part,) = self.objective.parts
         blocks = part.blocks.adding({OUTCOME: Source.of(values)})
-        objective = Objective([part._replace(blocks=blocks)], self.objective.weights)
+        objective = self.objective.on([part._replace(blocks=blocks)], self.objective.weights)
         outcomes = tuple(
             replace(y, values=new) for y, new in zip(self.outcomes, values, strict=True)
         )
@@ -213,80 +296,41 @@ class Problem:
     def natural(self, working: np.ndarray) -> np.ndarray:
         if not self.layout.constrained:
             return working.copy()
-        return run.call(Bound(Layout.constrain, self.layout), working)
+        if len(working) > _FEW:
+            return run.call(Bound(Layout.constrain, self.layout), working)
+        return run.call(Bound(_linearised, self.layout), working)[0]  # one compiling for both
 
     def jacobian(self, working: np.ndarray) -> np.ndarray:
         """Of the natural parameters in the working ones."""
         if not self.layout.constrained:
             return np.eye(len(working))
-        return run.call(Bound(_jacobian, self.layout), working)
+        return run.call(Bound(_linearised, self.layout), working)[1]
+
+    @property
+    def unit(self) -> str:
+        """What an independent unit is called."""
+        if self.groups is None:
+            return "row"
+        return "choice set" if self.sets and self.sets.situation == self.groups.name else "group"
+
+    def unit_codes(self, cluster: Hashable) -> np.ndarray:
+        """For each unit, the position of its value among the distinct ones in a column."""
+        codes = self.sample.codes(cluster)[0]
+        groups = self.groups
+        return codes if groups is None else groups.shared(codes, f"The cluster `{cluster}`")
+
+    def where(self, chosen: Callable[[Problem], np.ndarray]) -> str:
+        """The units that a function marks in each share."""
+        return self.describe(chosen(self))
 
     def describe(self, units: np.ndarray) -> str:
         """Units, given by a mask, in the user's own labels."""
         if self.groups is not None:
-            labels = listing(self.groups.labels[units], 5)
-            return f"{counted(units.sum(), 'group')} (`{self.groups.name}` = {labels})"
+            return self.groups.where(units, self.unit)
         if len(units) != self.sample.size:
             return f"{counted(units.sum(), 'contribution')} ({listing(np.flatnonzero(units), 5)})"
         return self.sample.where(units)
 
 
-def _jacobian(layout: Layout, working: Array) -> Array:
-    return jax.jacfwd(layout.constrain)(working)
-
-
-def working_start(
-    layout: Layout, default: np.ndarray, start: Any, fixed: tuple[np.ndarray, np.ndarray]
-) -> np.ndarray:
-    """Working values from default natural ones, overridden by `start` and then by `fixed`.
-
-    `start` is a dict of values, or the `params` of a fit, of which only usable values are taken.
-    """
-    natural = default
-    if start is not None and not isinstance(start, Mapping):
-        start = getattr(start, "params", start)
-        if not hasattr(start, "items"):
-            raise SpecificationError("`start` is a dict of values by parameter name, or a fit.")
-        start = _matching(layout, dict(start.items()))
-    if start:
-        given, values = layout.select(start)
-        natural = np.where(given, values, default)
-        for slot, span in layout:
-            kind, chosen = slot.kind, values[span][given[span]]
-            inside = np.all((chosen > kind.lower) & (chosen < kind.upper))
-            if not inside or not kind.can_fix(chosen, len(chosen) == len(slot.names)):
-                raise SpecificationError(f"The start of `{slot.argument}` must be {kind.range()}.")
-    working = layout.unconstrain(np.where(*fixed, natural))
-    # Every working value is in range, so 0 will do where starts conflict with what is fixed.
-    return np.where(np.isfinite(working), working, 0.0)
-
-
-def translate(names: Sequence[str], layout: Layout) -> dict[int, int]:
-    """Where another model's parameters lie in this layout: its `age` may be `mean.age` here."""
-    ours, theirs = f"{layout.slots[0].argument}.", names[0].partition(".")[0] + "."
-    pairs: dict[int, int] = {}
-    for rename in (
-        str,
-        lambda name: ours + name,
-        lambda name: name.removeprefix(theirs),
-        lambda name: name.replace(theirs, ours, 1),
-    ):
-        taken = set(pairs.values())
-        for at, name in enumerate(names):
-            position = layout.positions.get(rename(name))
-            if position is not None and position not in taken:
-                pairs.setdefault(at, position)
-    return pairs
-
-
-def _matching(layout: Layout, params: dict[str, float]) -> dict[str, float]:
-    """The estimates of another fit that can serve as starts, under this model's names."""
-    values, pairs = list(params.values()), translate(list(params), layout)
-    if not pairs:
-        raise SpecificationError("The fit given as `start` shares no parameter with this model.")
-    lower, upper = layout.each("lower"), layout.each("upper")
-    return {
-        layout.names[to]: values[at]
-        for at, to in pairs.items()
-        if lower[to] < values[at] < upper[to]
-    }
+def _linearised(layout: Layout, working: Array) -> tuple[Array, Array]:
+    return layout.constrain(working), jax.jacfwd(layout.constrain)(working)

@@ -11,6 +11,7 @@ from dcjax.engine.objective import Objective
 from dcjax.errors import SpecificationError
 from dcjax.estimation.optimum import Optimum
 from dcjax.estimation.problem import Problem
+from dcjax.estimation.split import SplitProblem
 from dcjax.solvers.climb import Subspace, newton
 from dcjax.solvers.progress import Log
 from dcjax.solvers.trust_region import Quadratic, maximise
@@ -60,8 +61,9 @@ def higher_maximum(
             raise SpecificationError(f"The range of `{name}` has no end, so give `values`.")
         values = [lower + share * (upper - lower) for share in _SHARES]
     natural, objective = problem.natural(optimum.working), problem.objective
-    rough, size = objective, problem.sample.size
-    if size > 2 * _ROWS and objective.units == size and not problem.generated:
+    rough, size = objective.pilot or objective, problem.census.used
+    by_row = objective.units == size and not isinstance(problem, SplitProblem)
+    if size > 2 * _ROWS and by_row and not problem.generated:
         # At random, since data are often sorted by an outcome.
         rows = np.zeros(size, dtype=bool)
         rows[np.random.default_rng(0).choice(size, _ROWS, replace=False)] = True

@@ -6,19 +6,34 @@ a warning with the right limits, a fresh start from a better point, or an error.
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dcjax.diagnosis import boundaries, directions, rank, separation
 from dcjax.engine.objective import Derivatives
-from dcjax.errors import IdentificationWarning, LimitError, Note, quoted, require_choice
+from dcjax.errors import (
+    IdentificationWarning,
+    LimitError,
+    Note,
+    SpecificationError,
+    quoted,
+    require_choice,
+)
 from dcjax.estimation import failures
 from dcjax.estimation.optimum import Optimum
 from dcjax.estimation.problem import Problem
+from dcjax.estimation.split import SplitProblem
 from dcjax.limits import MOST_PARAMETERS
-from dcjax.solvers import quasi_newton
-from dcjax.solvers.climb import Climb, Subspace, approach, newton
+from dcjax.solvers import journal, quasi_newton
+from dcjax.solvers.climb import Climb, Subspace, approach, newton, recalled
+from dcjax.solvers.minibatch import Minibatch, descend, minibatch
 from dcjax.solvers.progress import Log, Progress
 from dcjax.solvers.trust_region import Quadratic
 
@@ -28,15 +43,85 @@ _RESTARTS = 12
 
 @dataclass(frozen=True)
 class Solver:
-    method: str | None = None
+    method: Any = None  # a name, a Minibatch or an optax optimiser
     max_iterations: int | None = None
     verbose: bool = False
     progress: bool | None = None
+    checkpoint: str | os.PathLike | None = None
+
+    @property
+    def quiet(self) -> Solver:
+        """For a fit that only supplies starts."""
+        return Solver(progress=self.progress)
 
 
 def estimate(problem: Problem, solver: Solver) -> Optimum:
+    if solver.checkpoint is not None:
+        with journal.keeping(_journal(problem, Path(solver.checkpoint).expanduser().resolve())):
+            return estimate(problem, replace(solver, checkpoint=None))
+    if not isinstance(solver.method, str | None):
+        return _by_minibatches(problem, solver)
     if problem.solve is not None:
         return problem.solve(problem, solver)
+    if problem.explore is not None:
+        problem.starts, problem.explore = problem.explore(problem, solver), None
+    if problem.search is not None:
+        return problem.search(problem, solver)
+    with logged(problem, solver) as (log, method):
+        return _maximum(problem, log, method)
+
+
+def _journal(problem: Problem, path: Path) -> journal.Journal:
+    """The likelihood and its gradient near the start tell whether a checkpoint is this fit's."""
+    if not problem.maximises:
+        raise SpecificationError(f"`{problem.title}` is not a likelihood, so it has no checkpoint.")
+    if not path.parent.is_dir() or path.is_dir():
+        raise SpecificationError(f"`checkpoint` must name a file in an existing folder: {path}.")
+    start = problem.starts[0]
+    # At the start itself many coefficients are 0, and their columns would not count.
+    shocks = np.random.default_rng(0).uniform(0, 0.01, len(start)) * ~problem.held
+    if len(start) <= MOST_PARAMETERS:
+        basis = problem.basis(problem.held)
+        shocks = basis @ shocks[problem.layout.free(problem.held)]
+    with np.errstate(all="ignore"):
+        for point in (start + shocks, start):
+            if (at := problem.objective.gradient(point)).finite:
+                break
+    size = np.linalg.norm(at.gradient) or 1.0
+    probe = np.concatenate([[np.log(at.magnitude or 1.0)], at.gradient / size, [1.0]])
+    name = repr((problem.title, problem.layout.names, problem.nobs, problem.seed))
+    return journal.Journal(path, name, probe, problem.together)
+
+
+def _by_minibatches(problem: Problem, solver: Solver) -> Optimum:
+    method = solver.method if isinstance(solver.method, Minibatch) else minibatch(solver.method)
+    if not problem.maximises or problem.search or not problem.objective.by_unit:
+        raise SpecificationError(
+            f"Minibatches need a likelihood that is a plain sum over rows or groups, in one "
+            f'process. For `{problem.title}` here, use method="lbfgs" or leave `method` out.'
+        )
+    solver = replace(solver, method="lbfgs")
+    if problem.explore is not None:
+        problem.starts, problem.explore = problem.explore(problem, solver), None
+    basis = problem.basis(problem.held) if problem.roots else problem.layout.free(problem.held)
+    with logged(problem, solver) as (log, _):
+        start = next((s for s in problem.starts if problem.objective.gradient(s).finite), None)
+        if start is None:
+            raise failures.not_finite(problem, problem.starts[0], "at the starting values")
+        log.most += method.epochs
+        start = descend(problem.objective, start, basis, method, problem.seed or 0, log)
+        return _maximum(problem.starting_at(start), log, "lbfgs")
+
+
+def _maximum(problem: Problem, log: Log, method: str) -> Optimum:
+    if len(problem.fixed) > MOST_PARAMETERS:
+        return _without_hessian(problem, log)
+    return _Search(problem, log).run(method)
+
+
+@contextlib.contextmanager
+def logged(problem: Problem, solver: Solver) -> Iterator[tuple[Log, str]]:
+    """The log of a search, and its method."""
     many = len(problem.fixed) > MOST_PARAMETERS
     method = solver.method or ("lbfgs" if many else "newton")
     require_choice("method", method, tuple(_ITERATIONS))
@@ -48,15 +133,19 @@ def estimate(problem: Problem, solver: Solver) -> Optimum:
     most = _ITERATIONS[method] if solver.max_iterations is None else solver.max_iterations
     # Trial steps may overflow. The solver sees that in their results, and backs away.
     with Progress("Fitting", solver.progress) as progress, np.errstate(all="ignore"):
-        log = Log(most, solver.verbose, progress)
-        return _without_hessian(problem, log) if many else _Search(problem, log).run(method)
+        yield Log(most, solver.verbose, progress), method
+
+
+def confirm(problem: Problem, log: Log, climb: Climb | None = None) -> Optimum:
+    """The search from a start that needs no cheaper approach, or from a climb that is finished."""
+    return _Search(problem, log).run(None, climb)
 
 
 def _without_hessian(problem: Problem, log: Log) -> Optimum:
     free = problem.layout.free(problem.held)
 
     def gradient(working: np.ndarray) -> Derivatives:
-        at = problem.objective.gradient(working)
+        at = recalled(problem.objective, problem.objective.gradient, working)
         return at._replace(gradient=np.where(free, at.gradient, 0))
 
     start = problem.starts[0]
@@ -87,8 +176,7 @@ class _Search:
         self.random = np.random.default_rng(problem.seed or 0)
         self.start = problem.starts[0]  # until one is found at which the likelihood is finite
         self.sides = np.zeros(len(problem.fixed))  # of the parameters held at an edge
-        weights = problem.objective.weights
-        self.least_weight = 1.0 if weights is None else float(weights.min())
+        self.least_weight = problem.objective.least_weight
         # Log probabilities this near 0 mean that every outcome is predicted with certainty.
         self.negligible = 1e-6 * self.least_weight if problem.discrete else 0.0
 
@@ -96,12 +184,12 @@ class _Search:
     def held(self) -> np.ndarray:
         return self.problem.held | (self.sides != 0)
 
-    def run(self, method: str) -> Optimum:
-        climb = self._first(method)
+    def run(self, method: str | None, climb: Climb | None = None) -> Optimum:
+        climb = climb or self._first(method)
         rebased = shaken = False
         for _ in range(_RESTARTS):
             solution = climb.solution
-            if solution.regular:
+            if solution.regular and not boundaries.in_doubt(climb, self.problem.layout):
                 return self._optimum(climb)
             if self._perfect(climb):
                 raise failures.complete_separation(self.problem, climb, self.least_weight)
@@ -114,6 +202,8 @@ class _Search:
                     return self._optimum(edges.kinked, kinked=True)
                 climb = self._climb(edges.restart)
                 continue
+            if solution.regular:
+                return self._optimum(climb)
             if solution.status == "converged":
                 parts = directions.split(climb)
                 if not parts.weak.size:
@@ -136,18 +226,20 @@ class _Search:
             climb, shaken = higher, True
         raise failures.not_converged(self.problem, climb.working, climb.value, self.log)
 
-    def _first(self, method: str) -> Climb:
+    def _first(self, method: str | None) -> Climb:
         basis = self.problem.basis(self.held)
+        # A ninth digit is not worth reading millions of rows once more.
+        costly = isinstance(self.problem, SplitProblem) and self.problem.split.shares.rows > 2**22
         for start in self.problem.starts:
-            space, hessian = approach(
-                Subspace(self.problem.objective, start, basis), method, self.log
-            )
+            space = Subspace(self.problem.objective, start, basis)
+            space, hessian = approach(space, method, self.log) if method else (space, None)
             climb = newton(
                 space,
                 self.log,
                 negligible=self.negligible,
                 stop_if_singular=True,
                 earlier_hessian=hessian,
+                accuracy=1e-8 if costly else 1e-9,
             )
             if climb is not None:
                 self.start = start
@@ -163,7 +255,8 @@ class _Search:
             space, self.log, negligible=self.negligible, stop_if_singular=stop_if_singular
         )
         if climb is None:
-            raise failures.not_finite(self.problem, working, "on the way to the maximum")
+            error = failures.on_boundary(self.problem, working, self.log.iterations[-1].loglik)
+            raise error or failures.not_finite(self.problem, working, "on the way to the maximum")
         return climb
 
     def _perfect(self, climb: Climb) -> bool:
@@ -174,8 +267,11 @@ class _Search:
     def _conditioned(self, climb: Climb) -> np.ndarray:
         """A basis in which the scores are orthonormal, apart from any that are dependent."""
         basis = climb.space.basis
-        scores = (part for _, _, part in self.problem.objective.scores(climb.working, basis))
-        found = rank.independent(rank.triangular_root(scores), noise=1e-12)
+        root = self.problem.objective.merged(
+            lambda each: rank.triangular_root(s for _, _, s in each.scores(climb.working, basis)),
+            lambda first, second: rank.triangular_root([first.T, second.T]),
+        )
+        found = rank.independent(root, noise=1e-12)
         change = np.eye(basis.shape[1])
         change[:, [at for at in range(len(change)) if at not in found.relations]] = found.basis
         return basis @ change
@@ -221,7 +317,10 @@ class _Search:
         involved, gradients = _involved(self.problem, optimum)
         values = separation.limits(climb, parts, step, gradients)
         names = [self.problem.layout.names[at] for at in involved]
-        affected, perfect = separation.separated_units(climb, step)
+        coupled = bool(self.problem.absorbed)
+        separated = functools.partial(separation.separated_units, climb, step, coupled)
+        perfect = self.problem.objective.merged(lambda each: separated(each)[1], min)
+        affected = self.problem.where(lambda problem: separated(problem.objective)[0])
         note = separation.quasi_note if perfect else separation.vanishing_note
         if not perfect and any(len(y.levels or ()) > 2 for y in self.problem.outcomes):
             note = separation.empty_cell_note
@@ -229,7 +328,7 @@ class _Search:
             optimum,
             diverges=True,
             reported={**optimum.reported, **dict(zip(involved, values, strict=True))},
-            notes=[*optimum.notes, note(names, values, self.problem.describe(affected))],
+            notes=[*optimum.notes, note(names, values, affected)],
         )
 
 

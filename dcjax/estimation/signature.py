@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,9 @@ from dcjax.estimation.draws import uniforms
 from dcjax.estimation.inputs import PRESENT
 
 OUTCOME = "(outcome)"
-KEY = "(key)"
+KEY, GROUP_KEY = "(key)", "(group key)"
+# What varies over groups, and an amount added to it, through which to differentiate by it.
+VARYING, NUDGE = "(varying)", "(nudge)"
 Unit = dict[str, Array]
 
 
@@ -33,38 +35,59 @@ def shift_of(index: str) -> str:
     return f"({index} shift)"
 
 
+class Varying(NamedTuple):
+    """Where an entry of the input `VARYING` is added: to a working value or an index."""
+
+    argument: str
+    entry: int | None = None  # of a vector
+    column: int | None = None  # of the design that it multiplies, if any
+    design: str | None = None  # if that is not the index's own
+
+
 @dataclass(frozen=True)
 class Signature:
     """How each argument of a likelihood is made. It holds no data, and keys compiled code."""
 
     layout: Layout
-    # Each argument with its role: "index", "column", "present", "parameter", or its own kind.
+    # Each argument's role: "index", "column", "integer", "present", "parameter", or its own kind.
     roles: tuple[tuple[str, str | Draws | Given], ...]
     taken: tuple[str, ...]  # those that the likelihood itself takes
     bases: tuple[tuple[str, int], ...]  # where a vector index has its entry of 0
     integer: tuple[bool, ...]  # for each outcome
     several: bool  # whether the likelihood takes its outcomes as a tuple
+    choice: bool = False  # whether its observations are choice sets
+    varying: tuple[Varying, ...] = ()
 
     def arguments(self, names: Iterable[str], working: Array, unit: Unit) -> dict[str, Array]:
         parameters, roles, bases = self.layout.unpack(working), dict(self.roles), dict(self.bases)
+        varying = {v.argument for v in self.varying} if VARYING in unit else ()
 
         def index(name: str, design: str) -> Array:
             value = unit[design] @ parameters[name].T
+            if name in varying:
+                value += self._varied(name, unit[design], value.shape, unit)
             if offset_of(name) in unit:
                 offset = unit[offset_of(name)].sum(axis=-1)
                 value += offset if parameters[name].ndim == 1 else offset[..., None]
             if name in bases:
-                value = jnp.insert(value, bases[name], 0.0, axis=-1)
+                parts = value[..., : bases[name]], value[..., bases[name] :]
+                value = jnp.concatenate([parts[0], jnp.zeros_like(value[..., :1]), parts[1]], -1)
             return value + unit[shift_of(name)] if shift_of(name) in unit else value
 
         def argument(name: str) -> Any:
             match roles.get(name):
                 case "index":
                     return index(name, name)
+                case "parameter" if name in varying:
+                    slot, span = next(each for each in self.layout if each[0].argument == name)
+                    values = working[span] + self._varied(name, working, (len(slot.names),), unit)
+                    return slot.kind.assemble(slot.kind.constrain(values, slot.pattern))
                 case "parameter":
                     return parameters[name]
                 case "column":
                     return unit[name]
+                case "integer":
+                    return unit[name].astype(int)
                 case "present":
                     return unit[PRESENT] > 0
                 case Given(index=of):
@@ -73,9 +96,30 @@ class Signature:
                     # Predictions have no shift, and the rows of a group share theirs.
                     shift = unit[name].reshape(-1, dimension)[0] if name in unit else 0.0
                     return uniforms(count, dimension, shift)
-            return self.outcome(unit[OUTCOME])
+            return self.observed(unit)
 
         return {name: argument(name) for name in names}
+
+    def _varied(self, name: str, design: Array, shape: tuple[int, ...], unit: Unit) -> Array:
+        def loading(each: Varying) -> Array:
+            if each.argument != name:
+                return jnp.zeros(shape)
+            columns = design if each.design is None else unit[each.design]
+            x = jnp.ones(()) if each.column is None else columns[..., each.column]
+            x = x if each.entry is None else x[..., None] * np.eye(shape[-1])[each.entry]
+            return jnp.broadcast_to(x, shape)
+
+        loadings = jnp.stack([loading(each) for each in self.varying])
+        parts = [
+            jnp.tensordot(unit[part], loadings, 1) for part in (VARYING, NUDGE) if part in unit
+        ]
+        return sum(parts[1:], parts[0])
+
+    def observed(self, unit: Unit) -> Any:
+        # Padding repeats a row, but is never chosen.
+        return self.outcome(
+            unit[OUTCOME] * unit[PRESENT][:, None] if self.choice else unit[OUTCOME]
+        )
 
     def outcome(self, values: Array) -> Any:
         """The outcome as the likelihood takes it, from numbers with outcomes on the last axis."""
@@ -100,12 +144,14 @@ class Signature:
             elif role == "parameter":
                 arguments[name] = spec(kinds[name].argument_shape)
             else:
-                arguments[name] = spec(length, bool if role == "present" else np.float64)
+                arguments[name] = spec(
+                    length, {"present": bool, "integer": np.int64}.get(role, float)
+                )
         outcomes = [spec(length, np.int64 if integer else np.float64) for integer in self.integer]
         return tuple(outcomes) if self.several else outcomes[0], arguments
 
     def call(self, working: Array, unit: Unit) -> tuple[Any, dict[str, Array]]:
-        return self.outcome(unit[OUTCOME]), self.arguments(self.taken, working, unit)
+        return self.observed(unit), self.arguments(self.taken, working, unit)
 
 
 def loglik(signature: Signature, traced: Traced, working: Array, unit: Unit) -> Array:
@@ -156,10 +202,15 @@ def probabilities(
     return jnp.exp(logliks(signature, traced, support, working, unit))
 
 
-def total_probability(
-    signature: Signature, traced: Traced, support: Support, working: Array, unit: Unit
-) -> Array:
-    return probabilities(signature, traced, support, working, unit).sum(keepdims=True)
+def choice_probabilities(signature: Signature, traced: Traced, working: Array, unit: Unit) -> Array:
+    present = unit[PRESENT] > 0
+    each = np.eye(len(present))
+    choices = jnp.where(present[:, None], each, each[0])[..., None]
+    return present * jnp.exp(logliks(signature, traced, choices, working, unit))
+
+
+def total_of(probability: Any, working: Array, unit: Unit) -> Array:
+    return probability(working, unit).sum(keepdims=True)
 
 
 def support_rule(
@@ -182,21 +233,29 @@ def expected(signature: Signature, traced: Traced, rule: Any, working: Array, un
     return weights @ logliks(signature, traced, outcomes, working, unit)
 
 
-def _key(unit: Mapping[str, Array]) -> Array:
-    return jax.random.fold_in(
-        jax.random.key(unit[KEY][0].astype(np.uint32)), unit[KEY][1].astype(np.uint32)
-    )
+def key_of(unit: Mapping[str, Array], name: str = KEY) -> Array:
+    first, second = unit[name].ravel()[:2].astype(np.uint32)
+    return jax.random.fold_in(jax.random.key(first), second)
 
 
 def draw_from_support(
     signature: Signature, traced: Traced, support: Support, working: Array, unit: Unit
 ) -> Array:
-    chosen = jax.random.categorical(_key(unit), logliks(signature, traced, support, working, unit))
+    chosen = jax.random.categorical(
+        key_of(unit), logliks(signature, traced, support, working, unit)
+    )
     return jnp.asarray(support)[chosen]
+
+
+def draw_choice(probability: Any, working: Array, unit: Unit) -> Array:
+    chances = jnp.where(unit[PRESENT] > 0, probability(working, unit), 0)
+    return 1.0 * (
+        jnp.arange(len(chances)) == jax.random.categorical(key_of(unit), jnp.log(chances))
+    )
 
 
 def draw_as_declared(
     signature: Signature, traced: Traced, names: tuple[str, ...], working: Array, unit: Unit
 ) -> Array:
-    drawn = traced(_key(unit), signature.arguments(names, working, unit))
+    drawn = traced(key_of(unit), signature.arguments(names, working, unit))
     return jnp.ravel(jnp.asarray(drawn, dtype=float))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from dcjax.errors import ConvergenceError, DcjaxError, SeparationError, Specific
 from dcjax.estimation.optimum import Optimum
 from dcjax.estimation.problem import Problem
 from dcjax.estimation.search import Solver, estimate
+from dcjax.estimation.split import SplitProblem
 from dcjax.inference import sandwich
 from dcjax.inference.cov_kinds import Bootstrap
 from dcjax.solvers.progress import Progress
@@ -28,10 +28,19 @@ def _loses_rank(whitened: np.ndarray, factor: np.ndarray) -> bool:
     return bool(np.linalg.eigvalsh((whitened * (factor > 0)) @ whitened.T)[0] < 1e-12)
 
 
+def require_rows(problem: Problem) -> None:
+    if isinstance(problem, SplitProblem):
+        raise SpecificationError(
+            f"The bootstrap needs all rows at once, and these are {problem.split.shares.where}. "
+            'Use "robust", dc.cluster(...) or dc.krinsky_robb().'
+        )
+
+
 class Resampler:
     """Draws how often each cluster appears. Without clusters, each unit is its own."""
 
     def __init__(self, problem: Problem, kind: Bootstrap) -> None:
+        require_rows(problem)
         objective = problem.objective
         if not all(part.separable for part in objective.parts):
             raise SpecificationError(
@@ -99,7 +108,7 @@ class Resampler:
         try:
             part = whole.reweighted(weights)
             if np.array_equal(part.omitted, whole.omitted):
-                found = estimate(replace(part, starts=[optimum.working]), Solver(progress=False))
+                found = estimate(part.starting_at(optimum.working), Solver(progress=False))
                 if found.weak is None:
                     return found.working
                 reason = "with separation" if found.diverges else reason

@@ -11,6 +11,7 @@ import numpy as np
 from dcjax.data.factors import Factor
 from dcjax.data.fingerprint import Variable, is_indicator
 from dcjax.errors import SpecificationError
+from dcjax.estimation.problem import Problem
 from dcjax.inference.scenario import Scenario
 
 Move = Callable[[Scenario], Scenario]
@@ -29,17 +30,22 @@ class Change:
 
 def changes_of(
     scenario: Scenario,
-    fitted: Mapping[str, Variable],
+    problem: Problem,
     wanted: Any,
     discrete: bool | Collection[str],
 ) -> list[Change]:
     """The changes for the variables asked for, by default all but offsets, outcomes and `held`."""
+    fitted, structural = (
+        problem.variables,
+        {*problem.derived.constants, problem.derived.alternative},
+    )
     if wanted is None:
         designs = [d for name, d in scenario.predictor.designs.items() if not name.startswith("(")]
         moving = [
             f for design in designs for f in design.factors.values() if f.name not in scenario.held
         ]
-        wanted = [v for factor in moving for v in factor.variables if v not in scenario.held]
+        fixed = scenario.held | structural
+        wanted = [v for factor in moving for v in factor.variables if v not in fixed]
     if not isinstance(wanted, Mapping):
         wanted = dict.fromkeys([wanted] if isinstance(wanted, str) else wanted)
     if not isinstance(discrete, bool):

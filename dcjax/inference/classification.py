@@ -8,9 +8,28 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dcjax.errors import SpecificationError
+from dcjax.definition.outcomes import MOST_LEVELS
+from dcjax.errors import LimitError, SpecificationError
 from dcjax.inference.estimated import Estimated
 from dcjax.inference.predictions import fitted
+from dcjax.inference.scenario import Scenario, choose_predictor
+
+
+def choices_made(estimated: Estimated) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's choice set, the rows that were chosen, and their weights."""
+    problem = estimated.problem
+    assert problem.sets is not None
+    picked = np.flatnonzero(problem.outcomes[0].values == 1)
+    weights = np.ones(len(picked)) if problem.weights is None else problem.weights.values[picked]
+    return problem.sample.codes(problem.sets.situation)[0], picked, weights
+
+
+def likeliest(sets: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """1 on the likeliest row of each set, shared among any that tie."""
+    top = np.zeros(sets.max() + 1)
+    np.maximum.at(top, sets, chances)
+    best = chances >= top[sets] - 1e-12
+    return best / np.bincount(sets, best)[sets]
 
 
 class Scored(NamedTuple):
@@ -24,8 +43,15 @@ class Scored(NamedTuple):
     @classmethod
     def of(cls, estimated: Estimated, binary: bool = False) -> Scored:
         problem = estimated.problem
+        if problem.sets is not None and not binary:
+            return cls._of_sets(estimated)
         levels = problem.outcomes[0].levels if len(problem.outcomes) == 1 else None
-        if not levels or "probability" not in problem.predictors or (binary and len(levels) > 2):
+        if (
+            problem.sets
+            or not levels
+            or "probability" not in problem.predictors
+            or (binary and len(levels) > 2)
+        ):
             needed = "a binary outcome" if binary else "an outcome with levels"
             raise SpecificationError(f"This needs a model of the probability of {needed}.")
         chances = fitted(estimated, "probability")
@@ -34,6 +60,18 @@ class Scored(NamedTuple):
             np.ones(problem.sample.size) if problem.weights is None else problem.weights.values
         )
         return cls(problem.outcomes[0].values.astype(int), chances, weights, levels)
+
+    @classmethod
+    def _of_sets(cls, estimated: Estimated) -> Scored:
+        problem = estimated.problem
+        menus = Scenario.of(problem, choose_predictor(problem, "probability")).menus
+        assert menus is not None
+        if len(menus.labels) > MOST_LEVELS:
+            raise LimitError(f"A table of choices takes at most {MOST_LEVELS} alternatives.")
+        sets, picked, weights = choices_made(estimated)
+        chances = np.zeros((len(menus.labels), len(picked)))
+        chances[menus.codes, sets] = fitted(estimated, "probability")[0]
+        return cls(menus.codes[picked], chances[:, sets[picked]], weights, menus.labels)
 
     def mean(self, values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
         return float(np.average(values[rows], weights=self.weights[rows]))

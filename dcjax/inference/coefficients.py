@@ -9,28 +9,35 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dcjax.diagnosis.rank import upper_factor
 from dcjax.engine import run
 from dcjax.engine.tracing import Bound
 from dcjax.errors import SpecificationError
-from dcjax.estimation.problem import Predictor
+from dcjax.estimation.predictor import Predictor
 from dcjax.estimation.signature import offset_of
+from dcjax.heterogeneity.form import Mixed
+from dcjax.heterogeneity.variation import DISTRIBUTIONS
 from dcjax.inference.estimated import Estimated
 from dcjax.inference.measures import variance
+from dcjax.inference.predictions import predictor_for
 from dcjax.inference.quantities import Quantities, Target, named
-from dcjax.inference.scenario import choose_predictor
 
 
-def _slopes(estimated: Estimated) -> tuple[str, slice, np.ndarray]:
-    """The first index, where its coefficients lie, and which of them are reported slopes."""
+def _slopes(estimated: Estimated) -> tuple[str, np.ndarray, np.ndarray]:
+    """The first index, its reported slopes, and the places of those in the plain model."""
     problem = estimated.problem
-    problem.formulas()
+    form = problem.formulas()
     slot, span = next(iter(problem.layout))
-    shown = [
-        at for at in range(span.start, span.stop) if problem.sources[at] and not problem.omitted[at]
-    ]
+    places = {at: at for at in range(span.start, span.stop)}
+    if isinstance(form, Mixed):
+        slot, span = next(iter(form.terms.plain.layout))
+        linked = [r.mean for r in form.terms.random if DISTRIBUTIONS[r.distribution].link]
+        columns = [at for at in range(span.start, span.stop) if at not in linked]
+        places = {int(row[at]): at for row in form.classes.positions for at in columns}
+    shown = [at for at in sorted(places) if problem.sources[at] and not problem.omitted[at]]
     if not shown:
         raise SpecificationError("The model has no slopes.")
-    return slot.argument, span, np.array(shown)
+    return slot.argument, np.array(shown), np.array([places[at] for at in shown])
 
 
 def _spreads(estimated: Estimated, index: str, shown: np.ndarray) -> np.ndarray:
@@ -48,8 +55,10 @@ def _is_log_linear(estimated: Estimated, predictor: Predictor, index: str, odds:
     """Whether adding to the index multiplies the odds, or the mean, by its exponential."""
     shifts = np.array([-1.0, 0.0, 0.7])
     units = {name: np.full((3, *design.shape), 0.01) for name, design in predictor.designs.items()}
-    if index not in units or (odds and predictor.name != "probability"):
+    if index not in units or (odds and not predictor.name.startswith("probability")):
         return False
+    if predictor.by_set:
+        return odds and estimated.problem.formulas().model.iia
     units[index], units[offset_of(index)] = 0 * units[index], shifts[:, None]
     values = run.call(Bound(_at_each, predictor.function), estimated.optimum.working, units)
     with np.errstate(all="ignore"):
@@ -70,14 +79,20 @@ def _exponentiated(working: Any, positions: Any, units: Any) -> Any:
 
 def ratios(estimated: Estimated, odds: bool, per_sd: bool) -> Quantities:
     problem = estimated.problem
-    index, _, shown = _slopes(estimated)
+    index, shown, columns = _slopes(estimated)
+    form, given = problem.formulas(), None
+    if isinstance(form, Mixed):  # in which a ratio holds within a group
+        given = "class1" if len(form.classes) > 1 else "typical"
     chosen = "probability" if odds and "probability" in problem.predictors else None
-    if not _is_log_linear(estimated, choose_predictor(problem, chosen), index, odds):
+    declared = problem.formulas().model.ratios == ("odds" if odds else "incidence")
+    if not (
+        declared or _is_log_linear(estimated, predictor_for(estimated, chosen, given), index, odds)
+    ):
         raise SpecificationError(
             f"The coefficients of `{problem.title}` are not logarithms of "
             f"{'odds' if odds else 'incidence'} ratios. Use fit.partial_effects()."
         )
-    units = _spreads(estimated, index, shown) if per_sd else np.ones(len(shown))
+    units = _spreads(estimated, index, columns) if per_sd else np.ones(len(shown))
     names = named(problem.layout.names[at] for at in shown)
     found = estimated.estimate(Target.of(names, Bound(_exponentiated), shown, units, lower=0.0))
     # The test that a ratio is 1 is the test that its coefficient is 0.
@@ -102,15 +117,13 @@ def standardised(estimated: Estimated, per_sd: bool) -> Quantities:
             f"`{problem.title}` has no latent regression with a known error variance. Declare "
             "one with dc.likelihood(latent_variance=...)."
         )
-    index, _, shown = _slopes(estimated)
+    index, shown, _ = _slopes(estimated)
     matrix = problem.matrix(index)
     weights = None if problem.weights is None else problem.weights.values
     centred = matrix - np.average(matrix, axis=1, weights=weights, keepdims=True)
     rooted = centred if weights is None else centred * np.sqrt(weights / weights.mean())
     # A root of the regressors' covariance, which keeps the digits that squaring would lose.
-    root = np.linalg.qr(rooted.T, mode="r").T * np.sqrt(
-        problem.nobs / (problem.nobs - 1) / len(rooted.T)
-    )
+    root = upper_factor(rooted.T).T * np.sqrt(problem.nobs / (problem.nobs - 1) / len(rooted.T))
     units = np.linalg.norm(root, axis=1)[shown] if per_sd else np.ones(len(shown))
     names = named(problem.layout.names[at] for at in shown)
     return estimated.estimate(Target.of(names, Bound(_standardised, latent), shown, units, root))

@@ -6,11 +6,15 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from dcjax.data.fingerprint import row_hashes
 from dcjax.definition.parameters import Simplex
+from dcjax.diagnosis.rank import upper_factor
 from dcjax.errors import DataError, DcjaxWarning, SpecificationError, quoted, require_choice
-from dcjax.estimation.problem import Problem, translate
+from dcjax.estimation.problem import Problem
+from dcjax.estimation.starts import translate
+from dcjax.heterogeneity.form import Mixed
 from dcjax.inference import sandwich
 from dcjax.inference.estimated import Estimated
 from dcjax.inference.nesting import embed, spans
@@ -37,6 +41,10 @@ def _require_same_order(first: Problem, second: Problem) -> None:
 
 
 def _classes(problem: Problem) -> int:
+    if isinstance(problem.form, Mixed):
+        return len(problem.form.classes)
+    if problem.sets is not None:  # where shares allocate alternatives to nests
+        return 1
     return max(
         [len(s.names) for s in problem.layout.slots if isinstance(s.kind, Simplex)], default=1
     )
@@ -47,6 +55,10 @@ def likelihood_ratio(first: Estimated, second: Estimated, boundary: bool | None)
         estimated.require_likelihood("The likelihood ratio test", "Use fit.wald.")
     require_same_sample(first.problem, second.problem)
     small, big = sorted((first, second), key=lambda estimated: estimated.size)
+    if first.problem.absorbed != second.problem.absorbed:
+        (first if first.problem.absorbed else second).require_no_effects(
+            "A likelihood ratio test of the effects", "Use dc.hausman_test or dc.mundlak_test."
+        )
     if _classes(small.problem) != _classes(big.problem):
         raise SpecificationError(
             "The likelihood ratio for the number of classes is not chi-squared: under the null a "
@@ -92,6 +104,8 @@ def vuong(first: Estimated, second: Estimated, correction: str | None) -> Test:
     require_same_sample(first.problem, second.problem)
     if not (first.problem.maximises and second.problem.maximises):
         raise SpecificationError("Vuong's test compares two likelihoods.")
+    for estimated in (first, second):
+        estimated.require_no_effects("Vuong's test", "Compare conditional likelihoods.")
     _require_same_order(first.problem, second.problem)
     ours, theirs = (
         each.problem.objective.contributions(each.optimum.working) for each in (first, second)
@@ -109,9 +123,33 @@ def vuong(first: Estimated, second: Estimated, correction: str | None) -> Test:
     # Penalties are in units of one observation, whatever the scale of sampling weights.
     problem = first.problem
     penalty = {None: 0.0, "aic": 1.0, "bic": np.log(problem.observations) / 2}[correction]
-    penalty *= (first.size - second.size) * problem.objective.total_weight / problem.observations
+    penalty *= (first.size - second.size) * problem.mean_weight
     statistic = mean_statistic(second if second.clustering else first, ours - theirs, penalty)
     return Test.normal("Vuong test", statistic, "A positive statistic favours the first fit.")
+
+
+def _variance_of_difference(
+    first: Estimated, ours: np.ndarray, second: Estimated, theirs: np.ndarray
+) -> np.ndarray:
+    clustering, pair = first.clustering or second.clustering, (first.problem, second.problem)
+    if not any(problem.whole for problem in pair):
+        _require_same_order(*pair)
+        return sandwich.meat(first.problem, clustering, sandwich.in_memory(ours - theirs))
+    # The fits use different rows or units, so they are paired by the labels of their clusters.
+    columns = clustering.columns if clustering else [next(p.derived.group for p in pair if p.whole)]
+    if len(columns) > 1:
+        raise SpecificationError("With fixed effects, this test takes one column of clusters.")
+    sums = [
+        pd.DataFrame(
+            sandwich.cluster_sums(
+                p, sandwich.in_memory(terms), sandwich.cluster_codes(p, columns[0])
+            ).T,
+            p.sample.codes(columns[0])[1].tolist(),
+        )
+        for p, terms in zip(pair, (ours, theirs), strict=True)
+    ]
+    gaps = sums[0].sub(sums[1], fill_value=0).to_numpy()
+    return gaps.T @ gaps * len(gaps) / (len(gaps) - 1)
 
 
 def hausman(
@@ -123,8 +161,8 @@ def hausman(
                 estimated.require_likelihood("The classical Hausman test", "Pass robust=True.")
     require_same_sample(consistent.problem, efficient.problem)
     first, second = consistent.parameters(), efficient.parameters()
-    names, theirs = consistent.problem.layout.names, efficient.problem.layout
-    pairs = {names[mine]: theirs.names[other] for mine, other in translate(names, theirs).items()}
+    names, layout = consistent.problem.layout.names, efficient.problem.layout
+    pairs = {names[mine]: layout.names[other] for mine, other in translate(names, layout).items()}
     usable = [
         name
         for name, other in pairs.items()
@@ -146,15 +184,12 @@ def hausman(
         second.target.index.get_indexer([pairs[n] for n in chosen]),
     )
     # In units in which the consistent estimates have the identity as their covariance.
-    whiten = np.linalg.pinv(np.linalg.qr(first.root[a].T, mode="r").T, rcond=0)
+    whiten = np.linalg.pinv(upper_factor(first.root[a].T).T, rcond=0)
     gaps = whiten @ (first.values[a] - second.values[b])
     if robust:
-        _require_same_order(consistent.problem, efficient.problem)
-        terms = whiten @ (
-            consistent.influence(first.gradients[a]) - efficient.influence(second.gradients[b])
-        )
-        clustering = consistent.clustering or efficient.clustering
-        variance = sandwich.meat(consistent.problem, clustering, sandwich.in_memory(terms))
+        ours = whiten @ consistent.influence(first.gradients[a])
+        theirs = whiten @ efficient.influence(second.gradients[b])
+        variance = _variance_of_difference(consistent, ours, efficient, theirs)
     else:
         other = whiten @ second.root[b]
         variance = np.eye(len(gaps)) - other @ other.T

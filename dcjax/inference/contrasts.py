@@ -7,7 +7,7 @@ alteration travels as a patch on the columns that it touches, so the design is n
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from dcjax.engine.objective import as_tangents, each_unit
 from dcjax.engine.tracing import Bound
 from dcjax.inference.scenario import Scenario
 
-_EXTRA, _TIMES = "(extra)", "(times)"
+_EXTRA, TIMES, LABEL = "(extra)", "(times)", "(label)"
 _DRAWS = 128  # in one pass, taken in turn while a block is in cache
 
 
@@ -36,6 +36,7 @@ class Contrast:
     moved: frozenset[str] = frozenset()  # the variables in which the terms differ
     relative: bool = False  # as a share of the prediction
     times: np.ndarray | None = None  # a multiplier for each row
+    only: int | None = None  # in a choice set, the one alternative whose variables move
 
 
 class _Patch(NamedTuple):
@@ -46,28 +47,40 @@ class _Patch(NamedTuple):
     place: np.ndarray
 
 
-def _apply(patches: dict[str, Any], row: dict[str, Array], tangent: bool) -> dict[str, Array]:
+def _apply(
+    patches: dict[str, Any], row: dict[str, Array], moving: Array | None, tangent: bool
+) -> dict[str, Array]:
+    """In a choice set the inputs have a leading axis, and only the rows in `moving` change."""
     patched = {}
     for name, (keep, constant, place) in patches.items():
-        columns = constant if tangent else keep * row[name].ravel() + constant
+        old = row[name].reshape(*jnp.shape(moving if moving is not None else 0), len(keep))
+        columns = constant if tangent else keep * old + constant
         if _EXTRA in row:
-            columns = columns + (place * row[_EXTRA]).sum(axis=1)
+            columns = columns + (place * row[_EXTRA][..., None, :]).sum(axis=-1)
+        if moving is not None:
+            columns = jnp.where(moving[:, None], columns, 0 if tangent else old)
         patched[name] = columns.reshape(row[name].shape)
     return patched
 
 
-def _quantity(
-    predict: Any, relative: bool, terms: Any, working: Array, row: dict[str, Array]
+def quantity(
+    predict: Any,
+    relative: bool,
+    terms: Any,
+    working: Array,
+    row: dict[str, Array],
+    moving: Array | None = None,
 ) -> Array:
-    inputs = {name: value for name, value in row.items() if name not in (WEIGHT, _EXTRA, _TIMES)}
+    others = {name: value for name, value in row.items() if name not in (WEIGHT, _EXTRA, TIMES)}
 
     def at(inputs: dict[str, Array]) -> Array:
-        return predict(working, inputs)
+        return predict(working, {**others, **inputs})
 
     total: Any = 0.0
     for sign, moved, slopes in terms:
-        point = inputs if moved is None else _apply(moved, row, tangent=False)
-        tangents = [_apply(slope, row, tangent=True) for slope in slopes]
+        tangents = [_apply(slope, row, moving, tangent=True) for slope in slopes]
+        point = {name: row[name] for name in (slopes[0] if slopes else ())}
+        point = point if moved is None else _apply(moved, row, moving, tangent=False)
         if len(tangents) == 3:  # two variables, and the design's own cross derivative
             a, b, both = tangents
             value = jax.jvp(lambda p, a: jax.jvp(at, (p,), (a,))[1], (point, a), (b, both))[1]
@@ -75,41 +88,41 @@ def _quantity(
             level, value = jax.jvp(at, (point,), (tangents[0],))
             value = value / level if relative else value
         elif relative:
-            value = at(point) / at(inputs) if _TIMES in row else jnp.log(jnp.abs(at(point)))
+            value = at(point) / at({}) if TIMES in row else jnp.log(jnp.abs(at(point)))
         else:
             value = at(point)
         total = total + sign * value
-    return total * row[_TIMES] if _TIMES in row else total
+    return total * row[TIMES] if TIMES in row else total
 
 
-def _sums(quantity: Any, working: Array, block: Any, terms: Any) -> tuple[Array, ...]:
-    sums, pullback = jax.vjp(lambda w: _values(quantity, w, block, terms) @ block[WEIGHT], working)
+def _sums(function: Any, working: Array, block: Any, terms: Any) -> tuple[Array, ...]:
+    sums, pullback = jax.vjp(lambda w: _values(function, w, block, terms) @ block[WEIGHT], working)
     return sums, jax.vmap(pullback)(jnp.eye(len(sums)))[0], block[WEIGHT].sum()
 
 
-def _sums_at_draws(quantity: Any, draws: Array, block: Any, terms: Any) -> tuple[Array, Array]:
+def _sums_at_draws(function: Any, draws: Array, block: Any, terms: Any) -> tuple[Array, Array]:
     def sums(working: Array) -> Array:
-        return _values(quantity, working, block, terms) @ block[WEIGHT]
+        return _values(function, working, block, terms) @ block[WEIGHT]
 
     return jax.lax.map(sums, draws), block[WEIGHT].sum()
 
 
-def _values(quantity: Any, working: Array, block: Any, terms: Any) -> Array:
-    return each_unit(functools.partial(quantity, terms), working, block)
+def _values(function: Any, working: Array, block: Any, terms: Any) -> Array:
+    return each_unit(functools.partial(function, terms), working, block)
 
 
-def _spreads(
-    quantity: Any, working: Array, tangents: Array, block: Any, terms: Any
+def spreads(
+    function: Any, working: Array, tangents: Array, block: Any, terms: Any
 ) -> tuple[Array, Array]:
     def along(tangent: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda w: _values(quantity, w, block, terms), (working,), (tangent,))
+        return jax.jvp(lambda w: _values(function, w, block, terms), (working,), (tangent,))
 
     values, changes = jax.vmap(along, out_axes=(None, 0))(tangents)
     return values, jnp.sqrt((changes**2).sum(axis=0))
 
 
-def _each_contrast(kernel: Any, quantity: Any, terms: Any, *arguments: Any) -> Any:
-    one = functools.partial(kernel, quantity, *arguments)
+def _each_contrast(kernel: Any, function: Any, terms: Any, *arguments: Any) -> Any:
+    one = functools.partial(kernel, function, *arguments)
     # Slopes at the same point share its prediction. Moved points take turns on a block in cache.
     return jax.vmap(one)(terms) if terms[0][1] is None else jax.lax.map(one, terms)
 
@@ -117,12 +130,14 @@ def _each_contrast(kernel: Any, quantity: Any, terms: Any, *arguments: Any) -> A
 class Batch:
     """Contrasts that one pass over the data evaluates. Results are by contrast and label."""
 
+    adjust: Any = None  # makes another function of a row from the contrast's own
+
     def __init__(self, base: Scenario, contrast: Contrast, position: int) -> None:
         self.base, self.contrast, self.positions = base, contrast, [position]
         self._extra: list[np.ndarray] = []
         self._places: list[tuple[dict[str, _Patch], str, int, int]] = []
         self._others: list[Batch] = []
-        self._terms = [self._term(sign, scenario) for sign, scenario in contrast.terms]
+        self._terms: list[Any] = [self._term(sign, scenario) for sign, scenario in contrast.terms]
 
     def _term(self, sign: float, scenario: Scenario) -> tuple[Any, ...]:
         variables = self.contrast.variables
@@ -173,10 +188,15 @@ class Batch:
         self._others.append(other)
         self.positions += other.positions
 
-    def _ready(self, kernel: Any) -> tuple[Any, Any, Blocks]:
+    @property
+    def _all_terms(self) -> list[list[Any]]:
+        return [batch._terms for batch in [self, *self._others]]
+
+    def _prepared(self) -> tuple[Any, dict[str, Source]]:
+        """The terms of all the contrasts, stacked, and the inputs that they add."""
         # Rounding the count up lets effects of different shapes share compiled code.
         count = 4 ** int(np.ceil(np.log2(len(self._extra)) / 2)) if self._extra else 0
-        for _, moved, slopes in self._terms:
+        for _, moved, slopes in self._terms[: len(self.contrast.terms)]:
             for patches in filter(None, [moved, *slopes]):
                 for name, patch in patches.items():
                     patches[name] = patch._replace(place=np.zeros((len(patch.keep), count)))
@@ -187,12 +207,15 @@ class Batch:
             extra = [*self._extra, np.zeros((count - len(self._extra), 1))]
             added[_EXTRA] = Source((count,), lambda rows: [take(piece, rows) for piece in extra])
         if self.contrast.times is not None:
-            added[_TIMES] = Source.of(self.contrast.times)
-        terms = [batch._terms for batch in [self, *self._others]]
-        stacked = jax.tree.map(lambda *leaves: np.array(leaves), *terms)
-        quantity = Bound(_quantity, self.base.predictor.function, self.contrast.relative)
+            added[TIMES] = Source.of(self.contrast.times)
+        return jax.tree.map(lambda *leaves: np.array(leaves), *self._all_terms), added
+
+    def _ready(self, kernel: Any) -> tuple[Any, Any, Blocks]:
+        stacked, added = self._prepared()
+        function = Bound(quantity, self.base.predictor.function, self.contrast.relative)
+        function = self.adjust(function) if self.adjust else function
         blocks = self.base.blocks.adding(added) if added else self.base.blocks
-        return Bound(_each_contrast, kernel, quantity), stacked, blocks
+        return Bound(_each_contrast, kernel, function), stacked, blocks
 
     def averages(self, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Weighted means over rows, and their gradients in the working parameters."""
@@ -200,14 +223,20 @@ class Batch:
         sums, gradients, weights = run.total((terms, working), (kernel, blocks))
         return sums / weights[0], gradients / weights[0]
 
+    def _averager(self) -> Callable[[np.ndarray], np.ndarray]:
+        kernel, terms, blocks = self._ready(_sums_at_draws)
+
+        def means(draws: np.ndarray) -> np.ndarray:
+            sums, weights = run.total((terms, draws), (kernel, blocks))
+            return sums.reshape(len(sums), len(draws), -1).mT / weights[0]
+
+        return means
+
     def averages_at(self, draws: np.ndarray, advance: Callable[[], None]) -> np.ndarray:
         """Weighted means at each row of parameters, on the last axis."""
-        kernel, terms, blocks = self._ready(_sums_at_draws)
-        size, means = _DRAWS, []
-        for start in range(0, len(draws), size):
-            some = draws.take(range(start, start + size), axis=0, mode="clip")
-            sums, weights = run.total((terms, some), (kernel, blocks))
-            means.append(sums.reshape(len(sums), size, -1).mT / weights[0])
+        averager, means = self._averager(), []
+        for start in range(0, len(draws), _DRAWS):
+            means.append(averager(draws.take(range(start, start + _DRAWS), axis=0, mode="clip")))
             advance()
         return np.concatenate(means, axis=-1)[..., : len(draws)]
 
@@ -217,17 +246,5 @@ class Batch:
 
     def spread_by_row(self, working: np.ndarray, root: np.ndarray) -> list[np.ndarray]:
         """Each row's values, and the lengths of their gradients times `root`."""
-        kernel, terms, blocks = self._ready(_spreads)
+        kernel, terms, blocks = self._ready(spreads)
         return run.gathered(kernel, (terms, working, as_tangents(root)), blocks)
-
-
-def batches(base: Scenario, contrasts: Sequence[Contrast]) -> Iterator[Batch]:
-    """One at a time, so that only one patch that varies by row is in memory."""
-    shared: dict[tuple[int, int], Batch] = {}
-    for position, contrast in enumerate(contrasts):
-        batch = Batch(base, contrast, position)
-        if batch.form is None:
-            yield batch
-        elif shared.setdefault(batch.form, batch) is not batch:
-            shared[batch.form].absorb(batch)
-    yield from shared.values()

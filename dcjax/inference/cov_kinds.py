@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from dcjax.data.units import Groups
 from dcjax.errors import SpecificationError, require_choice
 from dcjax.estimation.problem import Problem
+from dcjax.heterogeneity.form import Mixed
 
 MODEL_BASED = ("observed", "expected", "opg")
 
@@ -121,6 +123,8 @@ def choose(problem: Problem, kind: Kind | None, current: Kind | None = None) -> 
     if isinstance(kind, KrinskyRobb):
         base = analytic(choose(problem, kind.cov or analytic(current)))
         return KrinskyRobb(kind.draws, kind.seed, base)
+    if problem.absorbed:
+        kind = _by_group(problem, kind)
     if kind is None:
         return "robust" if problem.sampled else problem.cov
     if problem.sampled and kind in MODEL_BASED:
@@ -133,7 +137,31 @@ def choose(problem: Problem, kind: Kind | None, current: Kind | None = None) -> 
     return kind
 
 
+def _by_group(problem: Problem, kind: Kind | None) -> Kind | None:
+    """Rows that share an estimated effect are not independent, and their scores are too small."""
+    ways = problem.objective.ways  # type: ignore[attr-defined]
+    group = problem.absorbed[ways.largest]
+    if kind is None and (problem.sampled or problem.cov == "robust"):
+        return Cluster((group,))
+    if kind in ("expected", "opg"):
+        raise SpecificationError(
+            f'cov="{kind}" is not offered with fixed effects. Use "observed" or dc.cluster(...).'
+        )
+    if not isinstance(kind, Bootstrap):
+        return kind
+    if kind.cluster is None:
+        return replace(kind, cluster=group)
+    clusters = problem.sample.codes(kind.cluster)[0]
+    Groups(problem.sample, group).shared(clusters, f"The bootstrap's cluster `{kind.cluster}`")
+    return kind
+
+
 def require_expected(problem: Problem) -> None:
+    if isinstance(problem.form, Mixed) or problem.sets is not None:
+        raise SpecificationError(
+            "The expected information is not offered for mixtures or choice sets. Use "
+            '"observed" or "opg".'
+        )
     if problem.form is None or problem.form.quadrature() is None:
         raise SpecificationError(
             "The expected information needs the distribution of the outcome: a finite set of "

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dcjax.diagnosis.rank import upper_factor
 from dcjax.errors import DataError, DcjaxWarning, Note, SpecificationError, listing
 from dcjax.estimation.optimum import Optimum
 from dcjax.estimation.problem import Problem
@@ -76,13 +77,13 @@ def covariance(problem: Problem, optimum: Optimum, kind: Kind) -> Covariance:
 
 
 def _clustered(problem: Problem, optimum: Optimum, kind: Cluster) -> Covariance:
-    counts = tuple(int(sandwich.cluster_codes(problem, name).max()) + 1 for name in kind.columns)
+    basis = np.zeros((len(optimum.working), 0)) if optimum.root is None else optimum.score_basis
+    meat, counts = sandwich.clustered_scores(problem, kind, optimum.working, basis)
     sizes = listing([f"{count:,}" for count in counts])
     description = f"clustered by {listing(kind.columns)} ({sizes} clusters)"
     if optimum.root is None:
         return Covariance(kind, description, None, counts)
-    scores = sandwich.scores_along(problem, optimum.working, optimum.score_basis)
-    root, negative = sandwich.square_root(sandwich.meat(problem, kind, scores))
+    root, negative = sandwich.square_root(meat)
     notes = []
     if negative:
         notes.append("The multi-way covariance was not positive semi-definite, and is adjusted.")
@@ -121,7 +122,7 @@ def _bootstrapped(problem: Problem, optimum: Optimum, kind: Bootstrap) -> Covari
             Note(f"{text} They are left out, which may understate the errors.", DcjaxWarning)
         )
     kept = draws[~np.isnan(draws[:, 0])]
-    root = np.linalg.qr(kept - kept.mean(axis=0), mode="r").T / np.sqrt(len(kept) - 1)
+    root = upper_factor(kept - kept.mean(axis=0)).T / np.sqrt(len(kept) - 1)
     description = f"bootstrap, {len(kept):,} replicates"
     counts = () if kind.cluster is None else (resampler.size,)
     if counts:

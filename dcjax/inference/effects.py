@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,37 +12,34 @@ import numpy as np
 import pandas as pd
 
 from dcjax.diagnosis.directions import loads_on
-from dcjax.errors import DataError, SpecificationError, quoted, require_choice, suggestion
+from dcjax.errors import (
+    LimitError,
+    SpecificationError,
+    quoted,
+    require_choice,
+)
+from dcjax.inference import fixed_averages, over_shares
+from dcjax.inference.batches import batches
 from dcjax.inference.changes import Change, changes_of
-from dcjax.inference.contrasts import Batch, Contrast, batches
+from dcjax.inference.contrasts import Batch, Contrast
 from dcjax.inference.estimated import Estimated
-from dcjax.inference.predictions import aligned, by_row, require_probabilities, with_intervals
+from dcjax.inference.points import Where, scenarios
+from dcjax.inference.predictions import (
+    by_row,
+    framed,
+    with_intervals,
+)
 from dcjax.inference.quantities import Target, named
-from dcjax.inference.scenario import Scenario, choose_predictor
+from dcjax.inference.scenario import Scenario
 from dcjax.solvers.progress import Progress
 
+_MOST_LINES = 250_000
 KINDS = {
     "dydx": "partial effects on",
     "eyex": "elasticities of",
     "eydx": "semi-elasticities (d log y / dx) of",
     "dyex": "semi-elasticities (dy / d log x) of",
 }
-
-
-@dataclass(frozen=True)
-class Where:
-    """Where an effect or a prediction is evaluated. See `Fit.partial_effects`."""
-
-    prediction: str | None = None
-    at: str | Mapping[str, Any] | None = None
-    others: str = "observed"
-    by: Hashable | Sequence[Hashable] | None = None
-    hold: str | Collection[str] = ()
-    data: Any = None
-
-    @property
-    def at_means(self) -> bool:
-        return self.at == "means" or self.others == "means"
 
 
 @dataclass(frozen=True)
@@ -54,31 +52,14 @@ class Effect:
     difference: bool = False
 
 
-def observed_scenario(estimated: Estimated, where: Where) -> Scenario:
-    require_choice("others", where.others, ("observed", "means"))
-    if not isinstance(where.at, Mapping | None):
-        require_choice("at", where.at, ("average", "means"))
-    scenario = Scenario.of(
-        estimated.problem, choose_predictor(estimated.problem, where.prediction), where.data
-    )
-    if not scenario.sample.size:
-        raise DataError("No rows are left once those with missing values are dropped.")
-    require_probabilities(estimated, scenario)
-    known = {"".join(name.split()): name for name in [*scenario.variables, *scenario.factors]}
-    held = set(estimated.problem.generated) & set(scenario.variables)
-    for name in [where.hold] if isinstance(where.hold, str) else where.hold:
-        if "".join(name.split()) not in known:
-            raise SpecificationError(
-                f"There is no `{name}` to hold. {suggestion(name, known.values())}"
-            )
-        held.add(known["".join(name.split())])
-    return replace(scenario, held=frozenset(held))
-
-
 def partial_effects(
     estimated: Estimated, observed: Scenario, variables: Any, kind: str, discrete: Any
 ) -> list[Effect]:
     require_choice("kind", kind, tuple(KINDS))
+    if kind.startswith("ey") and observed.predictor.passes:
+        raise SpecificationError(
+            "For elasticities given the groups' outcomes, use fit.elasticities."
+        )
 
     def effect(change: Change) -> Effect:
         if kind.endswith("ex") and change.amount is None:
@@ -92,9 +73,39 @@ def partial_effects(
 
         return Effect(change.name, change.variables, contrast, change.moves is not None)
 
+    changes = changes_of(observed, estimated.problem, variables, discrete)
+    return _by_alternative(estimated, observed, list(map(effect, changes)))
+
+
+def _by_alternative(
+    estimated: Estimated, observed: Scenario, effects: list[Effect]
+) -> list[Effect]:
+    """An attribute moves for one alternative at a time, and a trait of the chooser for all."""
+    if observed.menus is None or not observed.predictor.by_set:
+        return effects
+
+    def of(effect: Effect, at: int, label: Hashable) -> Effect:
+        return replace(
+            effect,
+            name=f"{effect.name}[{label}]",
+            contrast=lambda scenario: replace(effect.contrast(scenario), only=at),
+        )
+
+    labels, shared = observed.menus.labels, estimated.problem.shared
+    lines = sum(1 if shared.issuperset(e.variables) else len(labels) for e in effects) * len(labels)
+    if lines > _MOST_LINES:
+        raise LimitError(
+            f"With {len(labels):,} alternatives that is {lines:,} effects, and the limit is "
+            f"{_MOST_LINES:,}. Ask for one variable, or use fit.scenario for one alternative."
+        )
     return [
-        effect(change)
-        for change in changes_of(observed, estimated.problem.variables, variables, discrete)
+        each
+        for effect in effects
+        for each in (
+            [effect]
+            if shared.issuperset(effect.variables)
+            else [of(effect, at, label) for at, label in enumerate(labels)]
+        )
     ]
 
 
@@ -110,11 +121,18 @@ def interaction_effects(
             f"{a.name}:{b.name}", a.variables + b.variables, lambda s: _contrast(s, [a, b])
         )
 
-    sides = [
-        changes_of(observed, estimated.problem.variables, side, discrete)
-        for side in (first, second)
-    ]
-    return list(itertools.starmap(effect, itertools.product(*sides)))
+    sides = [changes_of(observed, estimated.problem, side, discrete) for side in (first, second)]
+    pairs = list(itertools.starmap(effect, itertools.product(*sides)))
+    shared = estimated.problem.shared
+    if observed.predictor.by_set and any(
+        shared.issuperset(a.variables) != shared.issuperset(b.variables)
+        for a, b in itertools.product(*sides)
+    ):
+        raise SpecificationError(
+            "To see how an attribute's effect changes with a trait of the chooser, pass values of "
+            "the trait to partial_effects with `at=`."
+        )
+    return _by_alternative(estimated, observed, pairs)
 
 
 def average_prediction(observed: Scenario) -> list[Effect]:
@@ -129,57 +147,6 @@ def _contrast(scenario: Scenario, changes: Sequence[Change]) -> Contrast:
     return Contrast(tuple(terms), tuple(c.variables[0] for c in changes if not c.moves), moved)
 
 
-def _scenarios(observed: Scenario, where: Where) -> Iterator[tuple[dict[Hashable, Any], Scenario]]:
-    """Each combination of a group and chosen values, with the labels that tell them apart."""
-    chosen = dict(where.at) if isinstance(where.at, Mapping) else {}
-    for name in chosen:
-        observed.require_variable(name)
-    grids = {name: list(values) for name, values in chosen.items() if np.ndim(values)}
-    if not all(grids.values()):
-        raise SpecificationError("`at` has an empty list of values.")
-    by = (
-        []
-        if where.by is None
-        else list(where.by)
-        if isinstance(where.by, list | tuple)
-        else [where.by]
-    )
-    if clash := [name for name in by if name in grids]:
-        raise SpecificationError(f"{quoted(clash)} cannot be in both `by` and a list in `at`.")
-    for group, scenario in _groups(observed, by):
-        scenario = replace(scenario, at_means=where.at_means)
-        for values in itertools.product(*grids.values()):
-            point: dict[Any, Any] = dict(zip(grids, values, strict=True))
-            labels = {name: label_of(value, grids[name]) for name, value in point.items()}
-            yield {**group, **labels}, scenario.setting({**chosen, **point})
-
-
-def label_of(value: Any, among: Sequence[Any] = ()) -> Any:
-    """A value in `at`, or for a function its name."""
-    if not callable(value):
-        return value
-    name = getattr(value, "__name__", "<lambda>")
-    if name != "<lambda>" and sum(getattr(each, "__name__", "") == name for each in among) < 2:
-        return name
-    return f"change {list(among).index(value) + 1}" if among else "changed"
-
-
-def _groups(
-    observed: Scenario, by: list[Hashable]
-) -> Iterator[tuple[dict[Hashable, Any], Scenario]]:
-    if not by:
-        yield {}, observed
-        return
-    codes, labels = zip(*(observed.sample.codes(name) for name in by), strict=True)
-    order = np.lexsort(codes[::-1])
-    starts = np.flatnonzero(np.diff(np.array(codes)[:, order]).any(axis=0)) + 1
-    for rows in np.split(order, starts):
-        group = {
-            name: each[code[rows[0]]] for name, each, code in zip(by, labels, codes, strict=True)
-        }
-        yield group, observed.within(rows)
-
-
 def _index(rows: list[dict[Hashable, Any]]) -> pd.Index:
     if len(rows[0]) == 1:
         return named(row["term"] for row in rows)
@@ -187,9 +154,8 @@ def _index(rows: list[dict[Hashable, Any]]) -> pd.Index:
 
 
 def _labels(
-    observed: Scenario, effects: Sequence[Effect], point: dict[Hashable, Any]
+    labels: Sequence[Hashable] | None, effects: Sequence[Effect], point: dict[Hashable, Any]
 ) -> list[dict[Hashable, Any]]:
-    labels = observed.predictor.labels
     outcomes: list[dict[Hashable, Any]] = (
         [{}] if labels is None else [{"outcome": label} for label in labels]
     )
@@ -225,8 +191,15 @@ def averaged(
     total: bool = False,
 ) -> Target:
     """Effects averaged, or summed, over the rows of each scenario."""
+    if observed.shared is not None:
+        on = functools.partial(averaged, estimated, where=where, effects=effects, total=total)
+        points = functools.partial(scenarios, where=where)
+        return over_shares.averaged(observed, where, effects, on, points, total)
     effects, withheld, gaps = _estimable(estimated, effects)
-    problem, width = estimated.problem, len(observed.predictor.labels or [0])
+    problem, width = estimated.problem, len(observed.labels or [0])
+    if problem.absorbed:
+        relative = effects[0].contrast(observed).relative
+        observed = fixed_averages.averageable(estimated, observed, relative)
 
     def collect(
         evaluate: Callable[[Batch, Callable[[], None]], np.ndarray], rows: Scenario = observed
@@ -234,12 +207,11 @@ def averaged(
         """A row for each line of the table: by effect first, so that its lines lie together."""
         tables = []
         with Progress("Effects", None) as progress:
-            for _, scenario in _scenarios(rows, where):
+            for _, scenario in scenarios(rows, where):
                 found: dict[Any, Any] = {}
                 for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
-                    found.update(
-                        zip(batch.positions, evaluate(batch, progress.advance), strict=True)
-                    )
+                    results = evaluate(fixed_averages.corrected(batch), progress.advance)
+                    found.update(zip(batch.positions, results, strict=True))
                     progress.advance()
                 table = np.array([found[at] for at in range(len(effects))])
                 table[withheld] = np.nan
@@ -271,6 +243,10 @@ def averaged(
         return collect(of, scenario)
 
     def deviations(working: np.ndarray, own: bool) -> np.ndarray:
+        if own and not own_rows:
+            raise SpecificationError("That is for averages over the fit's own rows as observed.")
+        if problem.absorbed:
+            return collect(lambda batch, _: fixed_averages.shares(estimated, batch, working, own))
         shares = on_rows(working, observed, centred=True) * own
         for name, carry in problem.generated.items():
             if name in observed.variables:
@@ -282,14 +258,14 @@ def averaged(
                 shares += carry((up - down) / (2 * step))
         return shares
 
-    rows = [_labels(observed, effects, point) for point, _ in _scenarios(observed, where)]
+    rows = [_labels(observed.labels, effects, point) for point, _ in scenarios(observed, where)]
     own_rows = where.data is None and problem.groups is None
     own_rows &= not where.at_means or not observed.held.isdisjoint(problem.generated)
     return Target(
         _index([row for same in zip(*rows, strict=True) for row in same]),
         at,
         lambda draws: collect(lambda batch, advance: batch.averages_at(draws, advance)),
-        deviations=deviations if own_rows else None,
+        deviations=deviations if own_rows or problem.absorbed else None,
         has_errors=observed.predictor.has_errors,
     )
 
@@ -305,8 +281,10 @@ def per_row(
     if lists or where.at_means or where.by is not None:
         raise SpecificationError("Effects for each row take no `by`, means or lists of values.")
     effects, withheld, gaps = _estimable(estimated, effects)
-    ((_, scenario),) = _scenarios(observed, where)
-    size = scenario.sample.size
+    ((_, scenario),) = scenarios(observed, where)
+    size = (
+        len(scenario.menus.groups) if scenario.menus and scenario.per_set else scenario.sample.size
+    )
     results = np.empty((2, len(effects), len(observed.predictor.labels or [0]), size))
     for batch in batches(scenario, [effect.contrast(scenario) for effect in effects]):
         for result, found in zip(
@@ -315,7 +293,7 @@ def per_row(
             result[batch.positions] = found
     results[:, withheld] = np.nan
     values, errors = results.reshape(2, -1, size)
-    labels = _index(_labels(observed, effects, {}))
+    labels = _index(_labels(observed.predictor.labels, effects, {}))
     if level is None:
-        return aligned(scenario.sample, values, labels)
+        return framed(scenario, values, labels)
     return with_intervals(scenario, values, errors, labels, level, (-np.inf, np.inf))

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dcjax.definition.layout import Layout
+from dcjax.diagnosis.rank import triangular_root
 from dcjax.engine.tracing import Bound
 from dcjax.errors import Note, SpecificationError
 from dcjax.estimation.optimum import Optimum
@@ -44,7 +45,7 @@ class Estimated:
     def size(self) -> int:
         """The number of parameters that were estimated."""
         free = int(self.problem.layout.free(self.problem.held).sum())
-        weak = self.optimum.weak
+        weak, free = self.optimum.weak, free + self.optimum.absorbed
         return free if weak is None or self.optimum.diverges else free - weak[0].shape[1]
 
     @property
@@ -61,11 +62,18 @@ class Estimated:
             return "sampling weights"
         if self.problem.pseudo:
             return "a pseudo-likelihood"
+        if self.optimum.corrected:
+            return "a bias correction"
         return "robust or clustered errors" if self.covariance.robust else None
 
     def require_likelihood(self, what: str, instead: str) -> None:
         if reason := self.misspecified:
             raise SpecificationError(f"{what} is not valid with {reason}. {instead}")
+
+    def require_no_effects(self, what: str, instead: str = "") -> None:
+        if self.problem.absorbed:
+            message = f"{what} is not valid with fixed effects, whose number grows with the sample."
+            raise SpecificationError(f"{message} {instead}".strip())
 
     def require_regular(self, what: str) -> np.ndarray:
         """A root of the inverse information, for what needs an interior and unique maximum."""
@@ -88,12 +96,16 @@ class Estimated:
             unconditional=unconditional,
         )
         if not target.has_errors:
-            return replace(found, notes=["The function is estimated too, so no errors are given."])
+            return replace(
+                found, notes=["The prediction rests on the outcomes too, so no errors are given."]
+            )
         if self.covariance.root is None:
             return found
-        carried = self.problem.generated and target.deviations
+        carried = (self.problem.generated or self.problem.absorbed) and target.deviations
         extra = self._deviations(target, unconditional) if unconditional or carried else None
-        if self.covariance.draws is not None:
+        if extra is not None and self.problem.absorbed:
+            found = self._with_effects(found, extra)
+        elif self.covariance.draws is not None:
             found = self._resampled(found, extra)
         elif extra is not None and self.covariance.robust:
             found = replace(found, root=self._root_of_sum(self.influence(gradients) + extra))
@@ -107,6 +119,23 @@ class Estimated:
         found.root[undetermined] = np.nan
         return found
 
+    def _with_effects(self, found: Quantities, extra: np.ndarray) -> Quantities:
+        """`extra` is what fixed effects add: see `fixed_averages.shares`."""
+        problem, kind = self.problem, self.covariance.kind
+        if found.unconditional:
+            extra[:, problem.places] += np.nan_to_num(self.influence(found.gradients))
+            assert problem.whole is not None
+            clusters = self.clustering or Cluster(problem.absorbed[:1])
+            return replace(found, root=self._root_of_sum(extra, problem.whole, clusters))
+        root = triangular_root([extra]).T
+        if self.covariance.draws is None:
+            assert self.covariance.root is not None
+            return replace(found, root=np.hstack([found.gradients @ self.covariance.root, root]))
+        found = self._resampled(found, None)
+        assert found.draws is not None and not isinstance(kind, str | Cluster)
+        noise = root @ np.random.default_rng([kind.seed or 0, 1]).normal(size=found.draws.shape)
+        return replace(found, root=np.hstack([found.root, root]), draws=found.draws + noise)
+
     def _deviations(self, target: Target, own: bool) -> np.ndarray:
         if target.deviations is None:
             raise SpecificationError(
@@ -115,11 +144,14 @@ class Estimated:
             )
         return np.nan_to_num(target.deviations(self.optimum.working, own))
 
-    def _root_of_sum(self, terms: np.ndarray) -> np.ndarray:
+    def _root_of_sum(
+        self, terms: np.ndarray, problem: Problem | None = None, clusters: Cluster | None = None
+    ) -> np.ndarray:
         terms = np.nan_to_num(terms)
         scale = np.linalg.norm(terms, axis=1, keepdims=True)
         scaled = sandwich.in_memory(terms / np.where(scale > 0, scale, 1))
-        return scale * sandwich.square_root(sandwich.meat(self.problem, self.clustering, scaled))[0]
+        meat = sandwich.meat(problem or self.problem, clusters or self.clustering, scaled)
+        return scale * sandwich.square_root(meat)[0]
 
     def _resampled(self, found: Quantities, extra: np.ndarray | None) -> Quantities:
         kind, draws = self.covariance.kind, self.covariance.draws
@@ -174,4 +206,15 @@ class Estimated:
         found.root[self.optimum.on_edge[shown]] = np.nan
         for position, value in self.optimum.reported.items():
             found.values[np.searchsorted(shown, position)] = value
-        return replace(found, notes=[note.text for note in self.notes])
+        return replace(self._with_implied(found), notes=[note.text for note in self.notes])
+
+    def _with_implied(self, found: Quantities) -> Quantities:
+        implied = self.problem.form and self.problem.form.implied
+        if not implied:
+            return found
+        bounds = {"lower": np.array(implied.lower), "upper": np.array(implied.upper)}
+        more = self.estimate(Target.of(named(implied.names), implied.function, **bounds))
+        more.root[(more.values <= bounds["lower"]) | (more.values >= bounds["upper"] - 1e-12)] = (
+            np.nan
+        )
+        return found.joined(more)

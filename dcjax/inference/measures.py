@@ -9,6 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dcjax.errors import SpecificationError
+from dcjax.estimation.problem import Problem
+from dcjax.estimation.starts import working_start
+from dcjax.heterogeneity.form import Mixed
 from dcjax.inference import classification
 from dcjax.inference.classification import Scored
 from dcjax.inference.estimated import Estimated
@@ -24,12 +27,14 @@ class Null(NamedTuple):
     df: int  # parameters that it has fewer
 
 
-def _null_basis(estimated: Estimated) -> np.ndarray:
+def _null_basis(problem: Problem, others: bool = True) -> np.ndarray:
     """Each index's constant, where its columns can make one, and the parameters of no index."""
-    problem = estimated.problem
     indexed = np.isin(np.arange(len(problem.fixed)), list(problem.sources))
-    columns = [np.eye(len(indexed))[:, problem.layout.free(problem.held) & ~indexed]]
+    columns = [np.eye(len(indexed))[:, problem.layout.free(problem.held) & ~indexed & others]]
     ones = sum(problem.constants.values(), np.zeros(len(indexed)))
+    if problem.sets is not None:
+        constants = np.array([problem.sources.get(at) == () for at in range(len(indexed))])
+        columns.append(np.eye(len(indexed))[:, constants & ~problem.held & (ones == 0)])
     for span, root in problem.roots:
         # The best fit of a design to a column of ones has a mean square of 1 only if it is exact.
         if abs(np.sum((root @ ones[span]) ** 2) - 1) < 1e-7:
@@ -46,31 +51,52 @@ def null_model(estimated: Estimated) -> Null | None:
 
 def _fit_null(estimated: Estimated) -> Null | None:
     problem = estimated.problem
-    if problem.form is None or not problem.maximises:
+    if problem.form is None or not problem.maximises or estimated.optimum.corrected:
         return None
-    basis, default = _null_basis(estimated), problem.starts[0]
+    # With constants alone, nests and covariances of choices are not identified: it is a logit.
+    # Nor need a mixture be, so its null is the plain model's.
+    model, mixed = problem.form.model, isinstance(problem.form, Mixed)
+    simpler = model.precursor if problem.sets is not None else None
+    if mixed or simpler:
+        problem = problem.altered(
+            (simpler or [model.plain])[0], start=None, fixed=None, panel=problem.derived.group
+        )
+    basis, default = _null_basis(problem, others=problem.sets is None), problem.starts[0]
+    if problem.sets is not None:
+        default = working_start(
+            problem.layout,
+            problem.layout.each("start"),
+            None,
+            (problem.fixed, problem.fixed_values),
+        )
     origin = default.copy()
     origin[[at for at in problem.sources if not problem.fixed[at]]] = 0
     for span, root in problem.roots:  # each constant starts where its index's mean did
-        for column in basis.T[basis[span].any(axis=0)]:
-            origin = origin + column * ((root @ column[span]) @ (root @ (default - origin)[span]))
+        columns = basis[:, basis[span].any(axis=0)]
+        origin = (
+            origin
+            + columns @ np.linalg.lstsq(root @ columns[span], root @ (default - origin)[span])[0]
+        )
     with np.errstate(all="ignore"):
         climb = newton(Subspace(problem.objective, origin, basis), Log(200))
     if climb is None or climb.solution.model.decrement > 1e-6:
         return None
-    return Null(climb.value, estimated.size - basis.shape[1])
+    return Null(climb.value, estimated.size - estimated.optimum.absorbed - basis.shape[1])
 
 
 def overall_test(estimated: Estimated) -> Test:
     """That every slope is zero: by likelihood ratio or, where that is not valid, by Wald."""
     problem, root = estimated.problem, estimated.covariance.root
     problem.formulas()
-    if not estimated.misspecified and (null := null_model(estimated)) and null.df:
+    plain = not isinstance(problem.form, Mixed)
+    if plain and not estimated.misspecified and (null := null_model(estimated)) and null.df:
         statistic = 2 * (estimated.optimum.loglik - null.loglik)
         return Test.chi_squared("Likelihood ratio test", statistic, null.df)
     # In the basis in which designs are orthonormal, the slopes are what is not a constant.
     free, whole = problem.layout.free(problem.held), problem.basis(problem.held)
-    constants = np.linalg.solve(whole[free], _null_basis(estimated)[free])
+    constants = np.linalg.solve(whole[free], _null_basis(problem)[free])
+    if isinstance(problem.form, Mixed) and problem.form.signed:
+        raise SpecificationError("A coefficient that has only one sign cannot be tested against 0.")
     contrasts = np.linalg.qr(constants, mode="complete")[0][:, constants.shape[1] :].T
     if not len(contrasts) or root is None or estimated.optimum.weak is not None:
         raise SpecificationError("The model has no slopes with valid errors to test.")
@@ -86,6 +112,8 @@ def fit_measures(estimated: Estimated) -> dict[str, float]:
     measures = {"nobs": n, "parameters": k}
     if problem.maximises:
         measures["loglik"] = loglik
+    if problem.form and problem.form.model.selection:
+        measures |= estimated.remembered("groups", _of_groups)
     measures |= estimated.optimum.measures
     # Information criteria count a parameter against a true likelihood.
     true = problem.maximises and not problem.sampled and not problem.pseudo
@@ -108,13 +136,21 @@ def fit_measures(estimated: Estimated) -> dict[str, float]:
         if true:
             measures["bic_prime"] = -2 * (loglik - null.loglik) + null.df * math.log(n)
         if has_pseudo_r2(estimated):
-            per_unit = n / estimated.remembered(
-                "weight", lambda _: problem.objective.total_weight
-            )  # undoes the scale of sampling weights
+            # This undoes the scale of sampling weights.
+            per_unit = n / estimated.remembered("weight", lambda _: n * problem.mean_weight)
             measures |= _pseudo_r2(loglik * per_unit, null.loglik * per_unit, k, n)
-    if problem.groups is None and len(problem.outcomes) == 1:
+    if problem.sets is not None:
+        measures = estimated.remembered("measures", _of_choices) | measures
+    elif problem.formulas().model.group is None and len(problem.outcomes) == 1:
         measures = estimated.remembered("measures", _from_predictions) | measures
     return measures
+
+
+def _of_groups(estimated: Estimated) -> dict[str, float]:
+    problem = estimated.problem
+    assert problem.groups and problem.whole and problem.whole.groups
+    used = len(problem.groups)
+    return {"groups_used": used, "groups_dropped": len(problem.whole.groups) - used}
 
 
 def has_pseudo_r2(estimated: Estimated) -> bool:
@@ -146,6 +182,23 @@ def variance(estimated: Estimated, columns: np.ndarray) -> np.ndarray:
     )
 
 
+def _of_choices(estimated: Estimated) -> dict[str, float]:
+    problem = estimated.problem
+    if "probability" not in problem.predictors:
+        return {}
+    sets, picked, weights = classification.choices_made(estimated)
+    chances = fitted(estimated, "probability")[0]
+    likeliest = classification.likeliest(sets, chances)
+    measures = {
+        "count_r2": np.average(likeliest[picked], weights=weights),
+        "ben_akiva_lerman": np.average(chances[picked], weights=weights),
+    }
+    if problem.outcomes[0].levels is None:  # a ranking has more to explain than its first choice
+        return measures
+    zero = -weights @ np.log(np.bincount(sets)[sets[picked]])
+    return measures | {"loglik_zero": zero, "rho2_zero": 1 - estimated.optimum.loglik / zero}
+
+
 def _from_predictions(estimated: Estimated) -> dict[str, float]:
     problem, model = estimated.problem, estimated.problem.formulas().model
     measures: dict[str, float] = {}
@@ -165,7 +218,7 @@ def _from_predictions(estimated: Estimated) -> dict[str, float]:
     table = classification.prediction_table(scored, None)
     commonest = table.table.sum(axis=1).max() / scored.weights.sum()
     chosen = np.take_along_axis(scored.probabilities, scored.outcomes[None], axis=0)[0]
-    if problem.maximises and not problem.sampled:
+    if problem.maximises and not problem.sampled and not model.wrapper:
         measures["deviance"] = -2 * estimated.optimum.loglik
     measures |= {
         "count_r2": table.correct,

@@ -10,7 +10,8 @@ import numpy as np
 from dcjax.data.sample import Sample
 from dcjax.diagnosis.rank import independent, triangular_root
 from dcjax.errors import DcjaxError
-from dcjax.estimation.problem import Problem, translate
+from dcjax.estimation.problem import Problem
+from dcjax.estimation.starts import translate
 from dcjax.inference.estimated import Estimated
 
 # Working distances at which a parameter, and an index, is as good as at the edge of its range.
@@ -68,7 +69,7 @@ def embed(small: Estimated, big: Problem) -> Embedding | None:
         sides = (1.0 * (natural >= upper) - (natural <= lower)) * ~big.held
         # Very near an edge, a textbook formula may have lost the digits that this needs.
         for distance in (_EDGE, _EDGE - 2, _EDGE - 4) if sides.any() else (0.0,):
-            working = np.where(sides != 0, sides * distance, layout.unconstrain(natural))
+            working = layout.near_edges(sides, distance, layout.unconstrain(natural))
             working = working + (big.constants[index] * level if index else 0)
             found = Embedding(working, extra, sides * extra, index)
             if same and not loose:

@@ -45,6 +45,26 @@ class Target:
             **bounds,
         )
 
+    def joined(self, other: Target) -> Target:
+        """This target's lines, and then the other's."""
+
+        def at(working: np.ndarray) -> Any:
+            return tuple(map(np.concatenate, zip(self.at(working), other.at(working), strict=True)))
+
+        def both(bound: str) -> np.ndarray:
+            return np.concatenate(
+                [np.broadcast_to(getattr(t, bound), len(t.index)) for t in (self, other)]
+            )
+
+        return Target(
+            pd.Index([*self.index, *other.index], tupleize_cols=False),
+            at,
+            lambda draws: np.concatenate([self.at_many(draws), other.at_many(draws)]),
+            both("lower"),
+            both("upper"),
+            has_errors=self.has_errors and other.has_errors,
+        )
+
     def then(self, outer: Target) -> Target:
         """A target whose parameters are the values of this one."""
 
@@ -93,6 +113,14 @@ class Quantities:
     statistics: np.ndarray | None = None  # where they are not estimate over error
     unconditional: bool = False  # whether the regressors count as random
 
+    def joined(self, other: Quantities) -> Quantities:
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), getattr(other, name)])
+            for name in ("values", "root", "gradients", "draws")
+            if getattr(self, name) is not None and getattr(self, name).size
+        }
+        return replace(self, target=self.target.joined(other.target), **arrays)
+
 
 @functools.lru_cache(maxsize=32)
 def _index_of(names: tuple[str, ...]) -> pd.Index:
@@ -130,11 +158,15 @@ class _Named(Mapping[Any, Any]):
         return len(self._positions)
 
 
-def of_parameters(function: Callable[..., Any], layout: Layout) -> Target:
+def of_parameters(function: Callable[..., Any], layout: Layout, implied: Any = None) -> Target:
     """A user's function of the parameters by name, or of arrays of them by their argument's."""
 
     def by_name(working: Array) -> _Named:
-        return _Named(layout.constrain(working), layout.names, layout.unpack(working))
+        arrays = layout.unpack(working)
+        arrays |= (
+            dict(zip(implied.names, implied.function(working), strict=True)) if implied else {}
+        )
+        return _Named(layout.constrain(working), layout.names, arrays)
 
     return _frozen(function, by_name, len(layout.names))
 

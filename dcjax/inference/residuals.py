@@ -40,8 +40,10 @@ def _slope(loglik: Any, index: str, shape: tuple[int, ...], working: Any, unit: 
 def index_score(estimated: Estimated, index: str | None) -> Bound:
     """A row's generalised residual, as a function of the working parameters and its inputs."""
     problem, form = estimated.problem, estimated.problem.formulas()
-    if not problem.maximises or problem.groups is not None:
-        raise SpecificationError("That residual needs a likelihood for each row.")
+    if not problem.maximises or problem.groups is not None or problem.row_blocks is None:
+        raise SpecificationError(
+            'That residual needs a likelihood for each row, with no mixing. Ask for "response".'
+        )
     index = index or next(iter(form.model.indices))
     return Bound(_slope, form.loglik(), index, form.signature.examples(())[1][index].shape)
 
@@ -113,9 +115,8 @@ def residuals(
         residual = problem.recipe.bind(problem.sample.table).objective  # of least squares
         values = residual.contributions(estimated.optimum.working)
         return aligned(problem.sample, values[None], ["response"])["response"]
-    kind = (kind or ("generalized" if problem.maximises else "response")).replace(
-        "generalised", "generalized"
-    )
+    by_row = problem.maximises and problem.row_blocks is not None
+    kind = (kind or ("generalized" if by_row else "response")).replace("generalised", "generalized")
     require_choice("kind", kind, KINDS)
     problem, indices = estimated.problem, estimated.problem.formulas().model.indices
     index = next(iter(indices)) if index is None else index
@@ -148,6 +149,9 @@ def leverage(estimated: Estimated) -> np.ndarray:
     problem, form = estimated.problem, estimated.problem.formulas()
     if not problem.maximises:
         raise SpecificationError("Leverage needs a likelihood. Use fit.influence().")
+    estimated.require_no_effects("Leverage", "Use fit.influence().")
+    if problem.groups is not None:
+        raise SpecificationError("Leverage needs a likelihood for each row. Use fit.influence().")
     estimated.require_regular("Leverage")
     others = ~np.isin(np.arange(len(problem.fixed)), list(problem.sources))
     basis, expected = problem.basis(problem.held | others), form.expected()

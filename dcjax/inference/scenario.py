@@ -15,15 +15,21 @@ from dcjax.data.design import take
 from dcjax.data.factors import Factor
 from dcjax.data.sample import Sample
 from dcjax.data.table import Table
-from dcjax.engine.blocks import WEIGHT, Blocks
+from dcjax.data.units import Groups
+from dcjax.engine.blocks import WEIGHT, Blocks, Source
+from dcjax.engine.devices import Devices, using
 from dcjax.errors import DataError, SpecificationError, suggestion
-from dcjax.estimation.inputs import row_blocks, sources
-from dcjax.estimation.problem import Predictor, Problem
+from dcjax.estimation.inputs import Laid, group_blocks, row_blocks, sources
+from dcjax.estimation.predictor import Predictor
+from dcjax.estimation.problem import Problem
+from dcjax.inference.menus import Menus, borrowing, menu_rows
 from dcjax.inference.term_slopes import factor_derivative
 
 
 def choose_predictor(problem: Problem, name: str | None) -> Predictor:
     predictors = problem.predictors
+    if problem.form and problem.form.model.no_predictions and name not in predictors:
+        raise SpecificationError(problem.form.model.no_predictions)
     if name is None and not problem.maximises and not any(p.default for p in predictors.values()):
         raise SpecificationError(
             f"`{problem.title}` does not give the distribution of the outcome, or needs its rows "
@@ -55,35 +61,54 @@ class Scenario:
     settings: Mapping[str, Any] = field(default_factory=dict)  # values for variables
     forced: Mapping[str, np.ndarray] = field(default_factory=dict)  # values for whole factors
     at_means: bool = False
+    menus: Menus | None = None  # for a model of choice sets
+    extra: Mapping[str, np.ndarray] = field(default_factory=dict)  # inputs that no design gives
+    devices: Devices | None = None
+    shared: Any = None  # if these rows only stand for a sample in shares: see `over_shares`
 
     @classmethod
     def of(
-        cls, problem: Problem, predictor: Predictor, data: Any = None, weighted: bool = True
+        cls,
+        problem: Problem,
+        predictor: Predictor,
+        data: Any = None,
+        weighted: bool = True,
+        like: Mapping[Any, Any] | None = None,
     ) -> Scenario:
         """The rows of the fit, or of other data, on which the prediction can be made."""
         factors = [f for design in predictor.designs.values() for f in design.factors.values()]
-        weights = problem.weights if weighted else None
         ready = problem.values.keys() - problem.filled
         laid_out = (
             problem.form is not None and predictor.designs.keys() <= problem.form.inputs.keys()
         )
+        if like and (data is None or problem.sets is None):
+            raise SpecificationError("`like` is for new alternatives in other choice data.")
         if data is None and laid_out and ready.issuperset(factor.name for factor in factors):
-            values = None if problem.weights is None else problem.weights.values
-            return cls(predictor, problem.sample, problem.values, values, problem.row_blocks)
-        table = problem.sample.table if data is None else Table(data)
-        required = [name for factor in factors for name in factor.required]
-        column = (
-            weights.column if weights and data is not None and weights.column in table else None
-        )
-        sample = Sample.complete(
-            table, dict.fromkeys(required + ([] if column is None else [column])), may_be_empty=True
-        )
-        values = None if column is None else sample.numbers(column)
-        if data is None:
-            kept = np.isin(problem.sample.positions, sample.positions)
-            sample, values = problem.sample.keeping(kept), weights.values[kept] if weights else None
-        observed = {factor.name: factor.values(sample) for factor in factors} if sample.size else {}
-        return cls(predictor, sample, observed, values)
+            weights = None if problem.weights is None else problem.weights.values
+            scenario = cls(predictor, problem.sample, problem.values, weights, problem.row_blocks)
+        else:
+            required: list[Hashable] = [name for factor in factors for name in factor.required]
+            sample, weights = _rows(problem, data, required, weighted, like)
+            observed = {f.name: f.values(sample) for f in factors} if sample.size else {}
+            scenario = cls(predictor, sample, observed, weights)
+        sample = scenario.sample
+        menus = Menus(problem.sets, sample, problem.formulas().padded) if problem.sets else None
+        extra = predictor.lookup(sample) if predictor.lookup and sample.size else {}
+        return replace(scenario, menus=menus, extra=extra, devices=problem.devices)
+
+    @cached_property
+    def per_set(self) -> bool:
+        """Whether the prediction is one number for a whole choice set."""
+        if not (self.predictor.by_set and self.sample.size):
+            return False
+        return self.predictor.function.scalar(self.laid_out[0].length)
+
+    @property
+    def labels(self) -> tuple[Hashable, ...] | None:
+        """Of the entries of an average prediction."""
+        if self.menus is None or not self.predictor.by_set:
+            return self.predictor.labels
+        return None if self.per_set else self.menus.labels
 
     @cached_property
     def factors(self) -> dict[str, Factor]:
@@ -103,8 +128,25 @@ class Scenario:
 
     def setting(self, values: Mapping[str, Any]) -> Scenario:
         """With variables set to values, or to functions of their values in the data."""
-        values = {k: self._computed(k, v) if callable(v) else v for k, v in values.items()}
+        values = {name: self._resolved(name, value) for name, value in values.items()}
         return replace(self, settings={**self.settings, **values})
+
+    def _resolved(self, name: str, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return self._computed(name, value) if callable(value) else value
+        if self.menus is None:
+            raise SpecificationError(f"A dict for `{name}` is by alternative, in a choice model.")
+        values = pd.Series(self._computed(name, lambda column: column), dtype=object)
+        for label, each in value.items():
+            if pd.api.types.is_list_like(each):
+                raise SpecificationError(
+                    f"Give `{name}` one value or function for `{label}`. For several scenarios "
+                    "write a list of such dicts."
+                )
+            values = values.where(
+                self.menus.codes != self.menus.position(label), self._resolved(name, each)
+            )
+        return np.asarray(values.infer_objects())
 
     def _computed(self, name: str, function: Callable[[pd.Series], Any]) -> Any:
         column = self.sample.column(name)
@@ -112,11 +154,15 @@ class Scenario:
         values = np.asarray(function(pd.Series(np.array(given))))
         if values.shape != (self.sample.size,):
             raise SpecificationError(f"The function for `{name}` must give a value for each row.")
-        return self._mean(values)[0] if self.at_means and values.dtype.kind in "iuf" else values
+        return self._mean_value(values) if self.at_means and values.dtype.kind in "iuf" else values
 
     @property
     def total_weight(self) -> float:
-        return self.sample.size if self.weights is None else float(self.weights.sum())
+        weights = np.ones(self.sample.size) if self.weights is None else self.weights
+        by_set = self.menus is not None and self.predictor.by_set
+        return float(
+            weights[self.menus.groups.first].sum() if self.menus and by_set else weights.sum()
+        )
 
     def forcing(self, factor: str, value: np.ndarray) -> Scenario:
         return replace(self, forced={**self.forced, factor: value})
@@ -140,15 +186,30 @@ class Scenario:
         observed = {name: take(self.observed[name], rows) for name in self.factors}
         weights = None if self.weights is None else self.weights[rows]
         return replace(
-            self, sample=sample, observed=observed, weights=weights, observed_blocks=None
+            self,
+            sample=sample,
+            observed=observed,
+            weights=weights,
+            observed_blocks=None,
+            menus=self.menus and replace(self.menus, sample=sample, listed=self.menus.labels),
+            extra={name: take(values, rows) for name, values in self.extra.items()},
         )
 
+    def _mean_value(self, values: np.ndarray) -> Any:
+        means = self._mean(values)
+        return means[0] if len(means) == 1 else means
+
     def _mean(self, values: np.ndarray) -> np.ndarray:
+        if self.menus is not None and values.shape[-1] > 1:
+            return self.menus.means(values, self.weights)
         weights = None if values.shape[-1] == 1 else self.weights
         return np.average(values, axis=-1, weights=weights, keepdims=True)
 
     def _is_averaged(self, factor: Factor) -> bool:
-        return self.at_means and self.held.isdisjoint([factor.name, *factor.variables])
+        moves = bool(factor.origins or factor.variables) and self.held.isdisjoint(
+            [factor.name, *factor.variables]
+        )
+        return self.at_means and moves
 
     def _given(self, factor: Factor) -> dict[str, Any]:
         """The factor's variables that are not as observed."""
@@ -159,7 +220,7 @@ class Scenario:
         for name in factor.variables if self.at_means and factor.coding is None else ():
             numeric = columns.is_numeric(self.sample.column(name))
             if numeric and name in factor.required and name not in given and name not in self.held:
-                given[name] = self._mean(self.sample.numbers(name))[0]
+                given[name] = self._mean_value(self.sample.numbers(name))
         return given
 
     def _altered(self, factor: Factor) -> Sample:
@@ -199,6 +260,8 @@ class Scenario:
             return values
         if factor.coding is None:
             return self._mean(values)
+        if self.menus is not None:
+            return self._mean(np.eye(len(factor.coding.levels))[:, values])
         weights = None if len(values) == 1 else self.weights
         counts = np.bincount(values, weights, minlength=len(factor.coding.levels))
         return counts[:, None] / counts.sum()
@@ -214,7 +277,8 @@ class Scenario:
             return np.ones((1, 1)) if len(variables) == 1 else None
         if (factor.name, variables) not in self._slopes:
             factor.require_rowwise()
-            slopes = factor_derivative(factor, self._altered(factor), variables)
+            with using(self.devices):
+                slopes = factor_derivative(factor, self._altered(factor), variables)
             slopes = self._mean(slopes) if self._is_averaged(factor) else slopes
             self._slopes[factor.name, variables] = slopes
         slopes = self._slopes[factor.name, variables]
@@ -242,16 +306,78 @@ class Scenario:
     def values(self) -> dict[str, np.ndarray]:
         return {name: self.value(factor) for name, factor in self.factors.items()}
 
+    @property
+    def _inputs(self) -> dict[str, Source]:
+        return sources(self.predictor.designs, self.values) | self._extra_inputs
+
+    @property
+    def _extra_inputs(self) -> dict[str, Source]:
+        return {name: Source.of(values) for name, values in self.extra.items()}
+
     @cached_property
     def blocks(self) -> Blocks:
         """The prediction's inputs, with their weights."""
-        designs = self.predictor.designs
         if self.observed_blocks is not None and not (self.settings or self.forced or self.at_means):
-            return self.observed_blocks.only([*designs, WEIGHT])
-        single = self.at_means and all(values.shape[-1] == 1 for values in self.values.values())
+            blocks = self.observed_blocks.only([*self.predictor.designs, WEIGHT])
+            return blocks.adding(self._extra_inputs) if self.extra else blocks
+        arrays = [*self.values.values(), *self.extra.values()]
+        single = self.at_means and all(values.shape[-1] == 1 for values in arrays)
         rows, weights = (1, None) if single else (self.sample.size, self.weights)
-        inputs = sources(designs, self.values)
-        return row_blocks(inputs, rows, weights, 1, self.predictor.rows_each)
+        with using(self.devices):
+            return row_blocks(self._inputs, rows, weights, 1, self.predictor.rows_each)
+
+    @cached_property
+    def laid_out(self) -> list[Laid]:
+        """The same by choice set, for each length of set."""
+        assert self.menus is not None
+        groups, cost = self.menus.groups, self.predictor.rows_each
+        weights = None if self.weights is None else groups.shared(self.weights, "The weight")
+        with using(self.devices):
+            parts = list(group_blocks(self._inputs, groups, self.menus.padded, 1, cost))
+        return [
+            laid._replace(
+                blocks=laid.blocks.weighted(None if weights is None else weights[laid.units])
+            )
+            for laid in parts
+        ]
+
+
+def _rows(
+    problem: Problem, data: Any, required: list[Hashable], weighted: bool, like: Any
+) -> tuple[Sample, np.ndarray | None]:
+    weights, sets = problem.weights if weighted else None, problem.sets
+    if data is None:
+        complete = Sample.complete(problem.sample.table, dict.fromkeys(required), may_be_empty=True)
+        kept = np.isin(problem.sample.positions, complete.positions)
+        return problem.sample.keeping(kept), weights.values[kept] if weights else None
+    table = Table(data)
+    if sets is not None and like:
+        table = borrowing(table, sets, like, problem.formulas().levels)
+    table = problem.derived.extend(table, required)
+    column = weights.column if weights and weights.column in table else None
+    names = list(dict.fromkeys(required + ([] if column is None else [column])))
+    sample = (
+        Sample.complete(table, names, may_be_empty=True)
+        if sets is None
+        else menu_rows(table, sets, names)
+    )
+    sample = problem.derived.settled(sample)
+    if weights and sets and weights.column is None and sample.size:
+        return sample, _choice_based(problem, sample, sets.situation)
+    return sample, None if column is None else sample.numbers(column)
+
+
+def _choice_based(problem: Problem, sample: Sample, situation: str) -> np.ndarray:
+    """Such weights are in no column, so other data get those of the fit's own sets."""
+    assert problem.weights is not None
+    own, (codes, labels) = Groups(problem.sample, situation), sample.codes(situation)
+    found = pd.Index(own.labels.tolist()).get_indexer(labels.tolist())
+    if found.min() < 0:
+        raise DataError(
+            f"Choice-based weights are known only for the fit's own values of `{situation}`, and "
+            "an average without them would not be the population's. Put weights in a column."
+        )
+    return problem.weights.values[own.first][found][codes]
 
 
 def _number(name: str, value: Any) -> np.ndarray:

@@ -19,6 +19,7 @@ from dcjax.inference import sandwich
 from dcjax.inference.cov_kinds import MODEL_BASED, require_expected
 from dcjax.inference.estimated import Estimated
 from dcjax.inference.nesting import embed
+from dcjax.inference.scenario import Scenario
 from dcjax.inference.simulation import draw
 from dcjax.inference.test_result import Test
 from dcjax.inference.wald import edge_aware
@@ -34,6 +35,8 @@ def lagrange_multiplier(restricted: Estimated, wider: Problem, information: str 
     restricted.require_regular("The Lagrange multiplier test")
     if not restricted.problem.maximises:
         raise SpecificationError("The Lagrange multiplier test needs a likelihood. Use fit.wald.")
+    if restricted.optimum.corrected:  # the scores of the restrictions keep their bias
+        restricted.require_likelihood("The Lagrange multiplier test", "Use fit.wald.")
     found = embed(restricted, wider)
     if found is None or found.vanishes or not found.extra.any():
         raise SpecificationError(
@@ -46,7 +49,7 @@ def lagrange_multiplier(restricted: Estimated, wider: Problem, information: str 
     require_choice("information", information, ("opg", "expected") if edges else MODEL_BASED)
     if information == "expected":
         require_expected(wider)
-    working = np.where(found.sides != 0, found.sides * _NEAR_EDGE, found.working)
+    working = wider.layout.near_edges(found.sides, _NEAR_EDGE, found.working)
     # A basis whose first columns move only what was estimated.
     whole, inner = wider.basis(wider.held), wider.basis(wider.held | found.extra)
     free, kept = wider.layout.free(wider.held), inner.shape[1]
@@ -126,9 +129,12 @@ def _lancaster(problem: Problem, optimum: Optimum) -> tuple[float, int]:
 
 def information_matrix(estimated: Estimated, replicates: int | None, seed: int) -> Test:
     problem, what = estimated.problem, "The information matrix test"
+    estimated.require_no_effects(what)
     size = estimated.require_regular(what).shape[1]
     if problem.sampled or problem.pseudo or estimated.clustering or not problem.maximises:
         estimated.require_likelihood(what, "Those already assume that the equality fails.")
+    if problem.form and problem.form.model.wrapper:
+        raise SpecificationError(f"{what} is for models without a wrapper.")
     if size > _MOST_PARAMETERS:
         raise LimitError(
             f"{what} takes at most {_MOST_PARAMETERS} parameters, and there are {size}."
@@ -144,11 +150,11 @@ def information_matrix(estimated: Estimated, replicates: int | None, seed: int) 
     if not replicates or not sampler or problem.row_blocks is None or problem.weights is not None:
         note = "The p-value is asymptotic, and is far too small unless the sample is very large."
         return replace(test, notes=(note,))
-    random, simulated = np.random.default_rng(seed), []
+    random, simulated, rows = np.random.default_rng(seed), [], Scenario.of(problem, sampler)
     with Progress("Simulating", None, replicates) as progress:
         for _ in range(replicates):
-            outcomes = draw(sampler.function, estimated.optimum.working, problem.row_blocks, random)
-            other = replace(problem.with_outcomes(outcomes), starts=[estimated.optimum.working])
+            outcomes = draw(rows, estimated.optimum.working, problem.formulas().model, random)
+            other = problem.with_outcomes(outcomes).starting_at(estimated.optimum.working)
             try:
                 optimum = estimate(other, Solver(progress=False))
             except DcjaxError:

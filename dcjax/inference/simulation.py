@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dcjax.engine import run
-from dcjax.engine.blocks import Blocks, Source
-from dcjax.engine.objective import each_unit
-from dcjax.engine.tracing import Bound
+from dcjax.definition.likelihood import Likelihood
 from dcjax.errors import SpecificationError
-from dcjax.estimation.problem import UnitFunction
-from dcjax.estimation.signature import KEY
+from dcjax.estimation.signature import GROUP_KEY, KEY
+from dcjax.inference.batches import plain_batch
 from dcjax.inference.estimated import Estimated
-from dcjax.inference.predictions import aligned, require_probabilities
+from dcjax.inference.predictions import aligned, require_probabilities, unavailable
 from dcjax.inference.scenario import Scenario
 
 
 def draw(
-    sampler: UnitFunction,
-    working: np.ndarray,
-    blocks: Blocks,
-    random: np.random.Generator,
-    groups: Any = slice(None),
+    scenario: Scenario, working: np.ndarray, model: Likelihood, random: np.random.Generator
 ) -> np.ndarray:
-    """Coded outcomes of shape (outcomes, rows). Each row, or group, has its own random key."""
-    keys = random.integers(2**32, size=(2, blocks.units)).astype(float)[:, groups]
-    return run.gathered(
-        Bound(each_unit, sampler), (working,), blocks.adding({KEY: Source.of(keys)})
-    )[0]
+    """Coded outcomes of shape (outcomes, rows). Each observation and group has its own key."""
+    sample, extra = scenario.sample, dict(scenario.extra)
+    owners = {KEY: model.group} | (
+        {GROUP_KEY: model.wrapper.group or model.group} if model.wrapper else {}
+    )
+    for name, group in owners.items():
+        keys = random.integers(2**32, size=(2, sample.size)).astype(float)
+        extra[name] = keys if group is None else keys[:, sample.codes(group)[0]]
+    return plain_batch(replace(scenario, extra=extra)).by_row(working)[0]
 
 
 def simulate(estimated: Estimated, data: Any, seed: Any) -> pd.Series | pd.DataFrame:
@@ -45,14 +43,17 @@ def simulate(estimated: Estimated, data: Any, seed: Any) -> pd.Series | pd.DataF
             f"`{problem.title}` does not say how to draw an outcome. Declare a sampler, with "
             "@model.sampler."
         )
-    scenario = Scenario.of(problem, sampler, data, weighted=False)
+    scenario = Scenario.of(problem.whole or problem, sampler, data, weighted=False)
     require_probabilities(estimated, scenario)
     values = np.empty((len(problem.outcomes), 0))
     if scenario.sample.size:
-        random = np.random.default_rng(seed)
-        groups = slice(None) if model.group is None else scenario.sample.codes(model.group)[0]
-        values = draw(sampler.function, estimated.optimum.working, scenario.blocks, random, groups)
+        values = draw(scenario, estimated.optimum.working, model, np.random.default_rng(seed))
     frame = aligned(scenario.sample, values, [outcome.name for outcome in problem.outcomes])
+    if model.sets is not None and scenario.sample.size:
+        ranked = problem.outcomes[0].levels is None
+        frame = (
+            frame.replace(0, np.nan) if ranked else frame.mask(unavailable(scenario)[:, None], 0)
+        )
     for outcome in problem.outcomes:
         if outcome.levels is not None:
             codes = frame[outcome.name].fillna(-1).astype(int)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +17,7 @@ _MOST_SUBSAMPLES = 200
 
 
 def chow(pooled: Estimated, by: Hashable) -> Test:
+    pooled.require_no_effects("The Chow test", "Test interactions with fit.wald.")
     problem, root = pooled.problem, pooled.require_regular("The Chow test")
     codes, labels = problem.sample.codes(by)
     units = codes if problem.groups is None else problem.groups.shared(codes, f"`{by}`")
@@ -73,7 +73,7 @@ def _subsample(pooled: Estimated, rows: np.ndarray, name: str) -> Estimated:
     for at, relation in problem.relations.items():
         start = start - start[at] * relation
     try:
-        optimum = estimate(replace(problem, starts=[start]), Solver())
+        optimum = estimate(problem.starting_at(start), Solver())
     except ConvergenceError as error:
         raise type(error)(f"In the subsample {name}: {error}", error.params, error.loglik) from None
     return Estimated(problem, optimum, covariance(problem, optimum, "observed"))

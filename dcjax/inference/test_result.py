@@ -38,10 +38,11 @@ class Test:
         from scipy.special import chdtrc
 
         statistic = max(float(statistic), 0.0)
+        statistic = 0.0 if boundary and statistic < 1e-8 else statistic  # which is rounding error
         p_value = float(chdtrc(df, statistic))
         if boundary:
             # Self and Liang (1987). With no degrees of freedom, all the mass is at 0.
-            fewer = float(chdtrc(df - 1, statistic)) if df > 1 else float(statistic < 1e-8)
+            fewer = float(chdtrc(df - 1, statistic)) if df > 1 else float(statistic == 0)
             p_value = (p_value + fewer) / 2
             notes += (
                 "The null puts a parameter on its boundary, so the p-value is from an equal "

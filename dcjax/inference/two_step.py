@@ -20,7 +20,8 @@ from dcjax.engine.objective import Objective, each_unit
 from dcjax.engine.tracing import Bound
 from dcjax.errors import DataError, Note, SpecificationError
 from dcjax.estimation.from_formulas import FormulaRecipe
-from dcjax.estimation.problem import Predictor, Problem
+from dcjax.estimation.predictor import Predictor
+from dcjax.estimation.problem import Problem
 from dcjax.estimation.search import Solver, estimate
 from dcjax.estimation.signature import OUTCOME
 from dcjax.inference.contrasts import Batch, Contrast
@@ -78,6 +79,8 @@ def second_step(first: Estimated, generated: Mapping[str, str], recipe: FormulaR
         raise SpecificationError(
             "The second step must be a likelihood by row, after one first step."
         )
+    if taken := [name for name in generated if name in before.sample.table]:
+        raise DataError(f"The data already have a column `{taken[0]}`. Choose another name.")
     columns, full = {name: _generate(first, what) for name, what in generated.items()}, {}
     for name, (values, _) in columns.items():
         full[name] = np.full(len(before.sample.table), np.nan)
@@ -109,7 +112,7 @@ def second_step(first: Estimated, generated: Mapping[str, str], recipe: FormulaR
         batch = Batch(scenario, Contrast(((1.0, scenario),), (name,)), 0)
         carried += carry(batch.by_row(optimum.working)[0])
     problem.notes.append(Note(f"The errors allow for the first step, `{before.title}`."))
-    return _with_carried(replace(problem, starts=[optimum.working]), carried)
+    return _with_carried(problem.starting_at(optimum.working), carried)
 
 
 def _with_carried(problem: Problem, carried: np.ndarray) -> Problem:

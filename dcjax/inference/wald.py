@@ -101,7 +101,8 @@ def linear_test(found: Quantities, text: str | Sequence[str], df: float | None) 
         -constants[single] / matrix[single].sum(axis=1),
     )
     lower, upper = (
-        np.broadcast_to(b, len(used))[used][which] for b in (found.target.lower, found.target.upper)
+        np.broadcast_to(b, used.shape)[used][which]
+        for b in (found.target.lower, found.target.upper)
     )
     if np.any((nulls < lower) | (nulls > upper)):
         raise SpecificationError("The null puts an estimate outside its range.")

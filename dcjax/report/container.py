@@ -16,8 +16,9 @@ import numpy as np
 import pandas as pd
 
 from dcjax.errors import StorageError
+from dcjax.report.upgrades import upgraded
 
-FORMAT, VERSION = "dcjax fit", 1
+FORMAT, VERSION = "dcjax fit", 2
 _MOST_BYTES = 2**31
 _DTYPES = {"f": "<f8", "i": "<i8", "u": "<u8", "b": "|b1"}
 
@@ -106,7 +107,7 @@ def read(path: str | os.PathLike) -> dict[str, Any]:
         if document["format"] != FORMAT:
             raise damaged(path)
         if document["version"] <= VERSION:
-            return decode(document["content"])
+            return upgraded(decode(document["content"]), document["version"])
     except (
         gzip.BadGzipFile,
         zlib.error,

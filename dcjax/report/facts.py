@@ -10,9 +10,10 @@ import numpy as np
 
 from dcjax.errors import SpecificationError, counted, listing
 from dcjax.estimation.problem import Problem
-from dcjax.inference import measures
-from dcjax.inference.effects import Effect, Where, label_of
+from dcjax.inference import measures, posterior
+from dcjax.inference.effects import Effect
 from dcjax.inference.estimated import Estimated
+from dcjax.inference.points import Where, label_of
 from dcjax.inference.quantities import Quantities
 from dcjax.inference.scenario import Scenario
 
@@ -27,14 +28,16 @@ def title(problem: Problem) -> str:
 
 def _of_sample(estimated: Estimated) -> Facts:
     problem = estimated.problem
-    sample, weights = problem.sample, problem.weights
-    facts = [("Rows", f"{sample.size:,} used, {len(sample.table) - sample.size:,} dropped")]
+    census, weights = problem.census, problem.weights
+    sets = problem.form and problem.form.model.sets
+    left = "unavailable or dropped" if sets and sets.available else "dropped"
+    facts = [("Rows", f"{census.used:,} used, {census.rows - census.used:,} {left}")]
     if problem.groups is not None:
-        sizes = problem.groups.sizes
+        span = " to ".join(map(str, sorted(set(census.sizes))))
         facts.append(
             (
-                "Groups",
-                f"{len(sizes):,} by {problem.groups.name}, of {sizes.min()} to {sizes.max()} rows",
+                f"{problem.unit.capitalize()}s",
+                f"{census.units:,} by {problem.groups.name}, of {span} rows",
             )
         )
     if weights is not None:
@@ -68,11 +71,15 @@ def of_fit(estimated: Estimated) -> Facts:
         "rss": "Residual sum of squares",
         "score": "Share predicted",
     }
+    found += optimum.facts
     found += [(shown[k], f"{v:.6g}") for k, v in optimum.measures.items() if k in shown]
     found += [
         (name, f"{statistic:.2f}, p = {p:.4f}")
         for name, statistic, _, p, _ in optimum.tests.values()
     ]
+    with contextlib.suppress(SpecificationError):
+        test = posterior.pooled_test(estimated)
+        found.append(("LR against pooled", f"{test.statistic:.2f}, p = {test.p_value:.4f}"))
     found += [*_of_slopes(estimated), ("Covariance", _covariance(estimated))]
     if not optimum.iterations:
         return found
@@ -112,6 +119,9 @@ def of_column(
     """The foot of a column in a table. `title` is that of estimates other than the fit's own."""
     problem = estimated.problem
     lines = {"Model": problem.title, "Observations": f"{problem.nobs:,}"}
+    for name, text in [*estimated.optimum.facts, *estimated.remembered("sample", _of_sample)]:
+        if name in ("Choice sets", "Groups"):
+            lines[name] = text.partition(" by ")[0]
     if title is not None:
         lines["Estimates"] = title
     elif problem.maximises:
@@ -123,12 +133,15 @@ def of_column(
 
 def of_effects(observed: Scenario, where: Where, effects: Sequence[Effect]) -> Facts:
     weighted = "" if observed.weights is None else ", weighted"
-    facts = [("Rows", f"{observed.sample.size:,}{weighted}")]
+    rows = observed.sample.size if observed.shared is None else observed.shared.split.census.used
+    facts = [("Rows", f"{rows:,}{weighted}")]
     if isinstance(where.at, Mapping):
         single = [
             f"{name} = {label_of(value)}" for name, value in where.at.items() if not np.ndim(value)
         ]
         facts += [("At", listing(single))] if single else []
+    if where.without is not None:
+        facts.append(("Without", listing(np.atleast_1d(where.without))))
     if observed.held:
         facts.append(("Held", listing(sorted(observed.held))))
     if differences := [effect.name for effect in effects if effect.difference]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +12,8 @@ import pandas as pd
 
 from dcjax import errors
 from dcjax.data import trust
+from dcjax.data.absent import Absent
+from dcjax.data.derived import Derived
 from dcjax.data.fingerprint import Fingerprint, Variable
 from dcjax.data.table import Table
 from dcjax.data.weights import ChoiceBased, Weights
@@ -19,6 +21,7 @@ from dcjax.definition import parameters, registry
 from dcjax.definition.layout import Layout
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.outcomes import Encoded
+from dcjax.definition.wrapper import WRAPPERS
 from dcjax.errors import DataError, Note, StorageError, quoted
 from dcjax.estimation.curves import Curve, residual_of
 from dcjax.estimation.equations import Equations, Formulas
@@ -46,19 +49,10 @@ _WARNINGS: dict[str, Any] = {
 } | {"DcjaxWarning": errors.DcjaxWarning}
 
 
-class _Absent:
-    """Stands for the rows of a loaded fit, and says so when it is used."""
-
-    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise DataError(
-            "A loaded fit holds no rows of data, and this needs them. Pass `data=` to it or, for "
-            "the sample of the fit itself, use dc.load(path, data=data)."
-        )
-
-    __call__ = __array__ = __len__ = __getitem__ = __getattr__ = _refuse
-
-
-_ABSENT: Any = _Absent()
+_ABSENT: Any = Absent(
+    "A loaded fit holds no rows of data, and this needs them. Pass `data=` to it or, for the "
+    "sample of the fit itself, use dc.load(path, data=data)."
+)
 
 
 def _notes(saved: Any) -> list[Note]:
@@ -151,13 +145,17 @@ def _formulas(
             f"A saved fit holds no code, and `{saved['title']}` is not a registered model. Give it "
             "again, as in dc.load(path, model)."
         )
+    model = model.plain
+    for name, settings in part["wrappers"]:
+        model = WRAPPERS[name](model, **settings)
     known = {name: trust.known_value(text) for name, text in part["known"].items()}
     missing = dict.fromkeys(set(part["functions"]) - set(functions), object)
     context = {**part["constants"], **known, **missing, **functions}
     written = Formulas(part["formula"], part["offset"], part["exposure"], context)
-    equations = Equations(
-        model, written, _without_rows(dict.fromkeys(saved["problem"]["columns"], ()))
-    )
+    derived = Derived(**part["derived"])
+    table = _without_rows(dict.fromkeys(saved["problem"]["columns"], ()))
+    equations = Equations(model, written, table, derived)
+    equations.shared = frozenset(part["shared"])
     factors = [*equations.factors.values(), *equations.outcomes]
     for factor in factors:
         if factor.expression is None:
@@ -171,17 +169,24 @@ def _formulas(
                 f"arithmetic and known transforms. Supply its function{columns}: "
                 f"dc.load(path, functions={{{key!r}: ...}})."
             )
-    for factor in factors:
+    for factor in filter(None, [*factors, equations.means]):
         if factor.name in part["factors"]:
             factor.restore(part["factors"][factor.name])
     outcomes = tuple(
         Encoded(name, _ABSENT, levels, pseudo) for name, levels, pseudo in part["outcomes"]
     )
-    form = Parameterised(model, equations.designs(np.inf), outcomes, options.fixed or {})
+    designs, fixed = equations.designs(np.inf), options.fixed or {}
+    form = Parameterised(
+        model, designs, outcomes, {} if model.wrapper else fixed, part["alternatives"]
+    )
+    if model.wrapper is not None:
+        form = model.wrapper.restore(form, fixed, saved["optimum"]["state"])
     recipe = FormulaRecipe(model, replace(written, context=equations.context), options)
     return form.layout, {
         "recipe": recipe,
         "form": form,
+        "derived": derived,
+        "shared": equations.shared,
         "outcomes": outcomes,
         "predictors": form.predictors,
     }
@@ -260,6 +265,8 @@ def with_data(estimated: Estimated, data: Any) -> Estimated:
     if not problem.maximises:
         estimate(problem, Solver())  # for its estimating equations, and what it learns from rows
         return replace(estimated, problem=problem)
+    if problem.form and problem.form.model.wrapper:
+        problem = problem.form.model.wrapper.attach(problem, estimated.optimum)
     loglik = problem.objective.value(estimated.optimum.working)
     if not np.isclose(loglik, estimated.optimum.loglik, rtol=1e-7, atol=1e-5):
         raise StorageError(

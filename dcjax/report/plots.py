@@ -84,7 +84,9 @@ def curves(
     return ax
 
 
-def distribution(effects: pd.DataFrame, weights: np.ndarray | None, title: str, ax: Any) -> Any:
+def distribution(
+    effects: pd.DataFrame, weights: np.ndarray | None, title: str, ax: Any, units: str = "rows"
+) -> Any:
     ax, lines = _axes(ax), []
     weights = np.ones(len(effects)) if weights is None else weights
     known = effects.notna().all(axis=1).to_numpy()
@@ -98,7 +100,15 @@ def distribution(effects: pd.DataFrame, weights: np.ndarray | None, title: str, 
         ax.axvline(effects[name] @ weights, color=bars[0].get_facecolor(), alpha=1, linestyle="--")
         lines.append(bars[0])
     _legend(ax, lines, [", ".join(map(_plain, np.atleast_1d(name))) for name in effects])
-    ax.set(xlabel=f"{_plain(title)} (dashed: the average)", ylabel="Share of rows")
+    ax.set(xlabel=f"{_plain(title)} (dashed: the average)", ylabel=f"Share of {units}")
+    return ax
+
+
+def criteria(table: pd.DataFrame, ax: Any) -> Any:
+    ax = _axes(ax)
+    lines = [ax.plot(table.index, table[name], marker="o")[0] for name in table]
+    _legend(ax, lines, [name.upper() for name in table])
+    ax.set(xlabel="Number of classes", ylabel="Information criterion", xticks=list(table.index))
     return ax
 
 

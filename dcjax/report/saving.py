@@ -24,7 +24,7 @@ from dcjax.estimation.from_function import FunctionRecipe
 from dcjax.estimation.inputs import PRESENT
 from dcjax.estimation.problem import Problem
 from dcjax.estimation.signature import OUTCOME, shift_of
-from dcjax.inference import measures
+from dcjax.inference import fixed_averages, measures
 from dcjax.inference.estimated import Estimated
 from dcjax.report import container, facts
 
@@ -34,6 +34,8 @@ def contents(estimated: Estimated) -> dict[str, Any]:
     facts.of_fit(estimated)  # these two fill the memo
     with contextlib.suppress(DcjaxError):
         measures.fit_measures(estimated)
+    if problem.absorbed:
+        fixed_averages.group_variances(estimated)
     recipe, options = problem.recipe, problem.recipe.options
     shares = isinstance(options.weights, ChoiceBased)
     return {
@@ -52,6 +54,7 @@ def contents(estimated: Estimated) -> dict[str, Any]:
             },
             "clusters": options.clusters,
             "seed": options.seed,
+            "panel": options.panel,
         },
         "names": problem.layout.names,
         "problem": {
@@ -89,8 +92,13 @@ def contents(estimated: Estimated) -> dict[str, Any]:
 
 def rows(problem: Problem) -> dict[str, Any]:
     """The rows and columns that the fit used."""
-    options, sample = problem.recipe.options, problem.sample
-    extra = [problem.weights and problem.weights.column, options.time, *options.clusters]
+    options, sample = problem.recipe.options, (problem.whole or problem).sample
+    extra = [
+        problem.weights and problem.weights.column,
+        options.time,
+        options.panel,
+        *options.clusters,
+    ]
     columns: dict[Any, Any] = {}
     for name in dict.fromkeys([*problem.columns, *filter(None, extra)]):
         column = None if name in sample.table.arrays else sample.column(name)
@@ -136,6 +144,7 @@ def _formulas(problem: Problem, recipe: FormulaRecipe) -> dict[str, Any]:
     origin = recipe.model.origin
     return {
         "model": origin if _is_plain(origin) else None,
+        "wrappers": recipe.model.wrappings,
         "formula": dict(written.formula)
         if isinstance(written.formula, Mapping)
         else written.formula,
@@ -145,6 +154,9 @@ def _formulas(problem: Problem, recipe: FormulaRecipe) -> dict[str, Any]:
         "known": known,
         "functions": [name for name in context if name not in constants and name not in known],
         "factors": {k: f.state() for design in designs.values() for k, f in design.factors.items()},
+        "alternatives": problem.formulas().levels if problem.sets else None,
+        "derived": vars(problem.derived),
+        "shared": sorted(problem.shared),
         "outcomes": [(y.name, y.levels, y.pseudo) for y in problem.outcomes],
     }
 
@@ -185,6 +197,8 @@ def probe(problem: Problem, working: np.ndarray) -> np.ndarray | None:
     elif not form.model.maximises or form.model.function.__module__.startswith("dcjax_models"):
         return None
     else:
+        if form.plain is not form:
+            form, working = form.plain, np.zeros(len(form.plain.layout.names))
         length = () if form.model.group is None else (2,)
         function = form.loglik(length)
         block = {name: np.ones((*length, *d.shape, 3)) for name, d in form.inputs.items()}

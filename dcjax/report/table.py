@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pandas as pd
 
 STARS = (0.1, 0.05, 0.01)
+_PART = re.compile(r"class\d+\b|.* = ")
 _LATEX = {
     **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -48,7 +49,7 @@ def _number(value: float, digits: int) -> str:
         return "."
     # A coefficient on income in dollars must not be shown as 0.000.
     plain = value == 0 or 10 ** (1 - digits) <= abs(value) < 1e9 or math.isinf(value)
-    return f"{value:.{digits}f}" if plain else f"{value:.{max(digits - 1, 2)}g}"
+    return f"{value:.{digits}f}" if plain else f"{value:#.{max(digits - 1, 2)}g}"
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class Table:
     ) -> Table:
         # A model of one equation lines up with the first equation of the others.
         first = next((column.keys[0][0] for column in columns if column.keys[0][0]), "")
+        # One class, or one outcome, is not the counterpart of a model that has none.
+        apart = bool(_PART.match(first))
         lines = []
         for column in columns:
             alone = not any(equation for equation, _ in column.keys)
@@ -81,13 +84,16 @@ class Table:
                 for key in other.keys
                 if not key[0] and other.keys[0][0]
             }
-            keys = [(first, key[1]) if alone and key not in others else key for key in column.keys]
+            joins = alone and not apart
+            keys = [(first, key[1]) if joins and key not in others else key for key in column.keys]
             lines.append(dict(zip(keys, column.tidy.itertuples(), strict=True)))
         everything = list(dict.fromkeys(key for line in lines for key in line))
         equations = sorted(dict.fromkeys(key[0] for key in everything), key=lambda name: name == "")
+        if apart and not columns[0].keys[0][0]:
+            equations.insert(0, equations.pop())
         body = []
         for equation in equations:
-            if len(equations) > 1:
+            if len(equations) > 1 and (equation or equation != equations[0]):
                 body.append(Row(labels.get(equation, equation or "Other")))
             for key in (key for key in everything if key[0] == equation):
                 found = [line.get(key) for line in lines]
@@ -106,11 +112,12 @@ class Table:
                 body.append(
                     Row("", [_below(each, below, digits) if each else "" for each in found])
                 )
-        names = dict.fromkeys(name for column in columns for name in column.facts)
-        footer = [
-            Row(labels.get(name, name), [column.facts.get(name, "") for column in columns])
-            for name in names
-        ]
+        names = list(dict.fromkeys(name for column in columns for name in column.facts))
+        names = sorted(names, key=lambda name: name == "Covariance")
+        foot = {name: [column.facts.get(name, "") for column in columns] for name in names}
+        # A long description would widen every column, so one that they share goes in the note.
+        shared = f"{foot.pop('Estimates')[0]}. " if len({*foot.get("Estimates", ())}) == 1 else ""
+        footer = [Row(labels.get(name, name), cells) for name, cells in foot.items()]
         meaning = {
             "std_error": "Standard errors",
             "statistic": "z statistics",
@@ -121,7 +128,7 @@ class Table:
             f"{'*' * (at + 1)} p < {level:g}" for at, level in enumerate(sorted(stars)[::-1])
         )
         marks_around = "brackets" if below == "interval" else "parentheses"
-        note = f"{meaning[below]} in {marks_around}. {legend}".strip()
+        note = f"{shared}{meaning[below]} in {marks_around}. {legend}".strip()
         return cls(Row("", [column.title for column in columns]), body, footer, note)
 
     def _grid(
@@ -223,6 +230,8 @@ class Table:
 
 def _below(line: NamedTuple, what: str, digits: int) -> str:
     values = line._asdict()
+    if values["std_error"] == 0:
+        return "(fixed)"
     if what == "interval":
         return f"[{_number(values['conf_low'], digits)}, {_number(values['conf_high'], digits)}]"
     return f"({_number(values[what], digits)})"

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dcjax.engine.objective import Derivatives, Objective, project
-from dcjax.solvers import quasi_newton
+from dcjax.solvers import journal, quasi_newton
 from dcjax.solvers.progress import Log
 from dcjax.solvers.trust_region import Solution, maximise
 
 _LEAST_THINNING = 8
+
+
+def recalled(objective: Objective, method: Callable[..., Derivatives], *at: Any) -> Derivatives:
+    """One of an objective's methods, by way of the checkpoint if there is one."""
+    owner = objective if objective.remembers else None
+    value, magnitude, *rest = journal.recalled([method.__name__, *at], lambda: method(*at), owner)
+    return Derivatives(float(value), float(magnitude), *rest)
 
 
 @dataclass(frozen=True)
@@ -38,14 +46,14 @@ class Subspace:
         return value if np.isfinite(value) else -np.inf
 
     def gradient(self, x: np.ndarray) -> Derivatives:
-        at = self.objective.gradient(self.working(x))
+        at = recalled(self.objective, self.objective.gradient, self.working(x))
         return at._replace(gradient=project(at.gradient, self.basis))
 
     def derivatives(self, x: np.ndarray) -> Derivatives:
-        return self.objective.derivatives(self.working(x), self.basis)
+        return recalled(self.objective, self.objective.derivatives, self.working(x), self.basis)
 
     def outer_product(self, x: np.ndarray) -> Derivatives:
-        return self.objective.outer_product(self.working(x), self.basis)
+        return recalled(self.objective, self.objective.outer_product, self.working(x), self.basis)
 
 
 @dataclass(frozen=True)
@@ -91,15 +99,17 @@ def _from_subsample(space: Subspace, log: Log) -> tuple[Subspace, np.ndarray | N
 
     The costly Hessian of the whole sample is then usually needed only once.
     """
-    ratio = space.objective.blocks // max(24, len(space.zero))
-    if ratio < _LEAST_THINNING or not len(space.zero):
+    ratio, pilot = space.objective.blocks // max(24, len(space.zero)), space.objective.pilot
+    if (ratio < _LEAST_THINNING and pilot is None) or not len(space.zero):
         return space, None
-    thinned = space.objective.thinned(2 ** int(np.log2(ratio)))
+    thinned = pilot or space.objective.thinned(2 ** int(np.log2(ratio)))
     rough = newton(Subspace(thinned, space.origin, space.basis), Log(40), handover=1e-6)
     # Without enough rows of some rare kind the subsample has no maximum of its own.
     if rough is None or not rough.solution.regular or not rough.solution.model.concave:
         return space, None
     model = rough.solution.model
+    if pilot is not None:  # where reading the data costs most, Newton's fewer steps are faster
+        return space.moved(rough.solution.x + model.newton_step()), None
     hessian = model.at.hessian * space.objective.total_weight / thinned.total_weight
     x = quasi_newton.refine(space.gradient, rough.solution.x + model.newton_step(), hessian, log)
     return (space, None) if x is None else (space.moved(x), hessian)

@@ -34,7 +34,7 @@ def refine(evaluate: Evaluate, x: np.ndarray, hessian: np.ndarray, log: Log) -> 
         rate = decrement / previous if previous < np.inf else 1.0
         if rate > 0.5 and previous < np.inf:
             break
-        if decrement * rate <= tolerance(at.magnitude) / 10:
+        if decrement * rate <= tolerance(at.magnitude) / 1000:
             return x + step
         trial = evaluate(x + step)
         change = at.gradient - trial.gradient

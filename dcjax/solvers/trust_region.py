@@ -136,6 +136,8 @@ def maximise(
     negligible: float = 0.0,
     stop_if_singular: bool = False,
     earlier_hessian: np.ndarray | None = None,
+    radius: float | None = None,
+    accuracy: float = 1e-9,
 ) -> Solution:
     """Climb from `x`, where the derivatives are `at`.
 
@@ -144,9 +146,11 @@ def maximise(
         negligible: Stop if the objective's magnitude falls below this.
         stop_if_singular: Hand back a badly conditioned problem, for a change of basis.
         earlier_hessian: An approximation near `x`, which may show that the Hessian has settled.
+        radius: For a first step that is not Newton's own, if the maximum is known to be near.
+        accuracy: Of the last Hessian, so that errors do not depend on the route to the maximum.
     """
     model = Quadratic(at)
-    metric, radius = model.scale, _reach(at) / 2
+    metric, radius = model.scale, radius or _reach(at) / 2
     if model.concave and model.decrement < 4 * at.magnitude:
         radius = max(radius, float(np.linalg.norm(metric * model.newton_step())))
     path, undefined_at = [Point(x, at.value, model.decrement)], None
@@ -155,15 +159,25 @@ def maximise(
     def stop(status: Status) -> Solution:
         return Solution(x, model, status, settled(), path, undefined_at)
 
+    def drift() -> float:
+        return np.inf if earlier_hessian is None else model.drift(earlier_hessian)[0].max(initial=0)
+
     def settled() -> bool:
-        return earlier_hessian is not None and model.drift(earlier_hessian)[0].max(initial=0) < 0.3
+        return drift() < 0.3
+
+    def finished() -> bool:
+        if model.decrement > tolerance(at.magnitude):
+            return False
+        # Another step would change the Hessian in proportion to its length. Where the change is
+        # large, the maximum is not regular, and more steps would not help.
+        change = drift() * (model.decrement / previous) ** 0.5 if 0 < previous < np.inf else 0.0
+        return not accuracy < change < 1e-6
 
     while True:
         log.record(method, at.value, model.decrement)
         crawling = model.decrement > 0.9 * previous
         near = model.concave and model.decrement <= _noise_tolerance(at.magnitude)
-        done = model.decrement <= tolerance(at.magnitude) or crawling
-        if near and done and (len(path) > 1 or settled()):
+        if near and (crawling or finished()) and (len(path) > 1 or settled()):
             return stop("converged")
         if model.decrement < handover * at.magnitude:
             return stop("converged")

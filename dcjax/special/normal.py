@@ -70,6 +70,12 @@ def log_ndtr(x: ArrayLike) -> Array:
     return _log_ndtr(as_float(x), 0)[0]
 
 
+@jax.jit
+def inverse_mills(x: ArrayLike) -> Array:
+    """phi(x) / Phi(x), with the digits that the quotient would lose in the left tail."""
+    return _log_ndtr(as_float(x), 1)[1]
+
+
 @differentiable
 def _ndtr(x: Array) -> tuple[Array, ...]:
     z, hazard, *_ = _mills(x)

@@ -1,0 +1,1 @@
+"""Fixed effects: a concentrated likelihood, and corrections for its bias."""
