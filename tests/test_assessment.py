@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from conftest import make_people
 from scipy import stats
-from user_models import multinomial_logit, ordered_logit
+from user_models import ordered_logit
 
 import dcjax as dc
 
@@ -49,7 +49,7 @@ def test_the_null_model_keeps_offsets_cut_points_and_a_constant_made_of_dummies(
     )
     assert counts.overall_test().df == 3
     cells = DATA.copies.value_counts()
-    for model in (ordered_logit, multinomial_logit):
+    for model in (ordered_logit, "multinomial_logit"):
         assert dc.fit(model, "copies ~ x", DATA).loglik_null == pytest.approx(
             cells @ np.log(cells / 600)
         )
@@ -81,7 +81,7 @@ def test_prediction_table(fit):
         hits / (hits + alarms),
         rejections / (rejections + misses),
     )
-    levels = dc.fit(multinomial_logit, "copies ~ x + age", DATA).prediction_table().table
+    levels = dc.fit("multinomial_logit", "copies ~ x + age", DATA).prediction_table().table
     np.testing.assert_array_equal(
         levels, smf.mnlogit("copies ~ x + age", DATA).fit(disp=0).pred_table()
     )
@@ -183,6 +183,6 @@ def test_simulated_outcomes_follow_the_model(fit):
     assert drawn.equals(fit.simulate(many, seed=0)) and not drawn.equals(fit.simulate(many, seed=1))
     refitted = smf.logit(FORMULA, many.assign(y=drawn)).fit(disp=0)
     assert (abs(refitted.params - PEER.params) < 4 * refitted.bse).all()
-    plans = dc.fit(multinomial_logit, "plan ~ 1", DATA).simulate(many, seed=0)
+    plans = dc.fit("multinomial_logit", "plan ~ 1", DATA).simulate(many, seed=0)
     expected = 30 * DATA.plan.value_counts().sort_index()
     assert stats.chisquare(plans.value_counts()[expected.index], expected).pvalue > 1e-3

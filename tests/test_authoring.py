@@ -142,3 +142,7 @@ def test_registering_a_model_with_settings(people, monkeypatch):
     stretched_logit.__name__ = "logit"
     with pytest.raises(dc.DefinitionError, match="already registered"):
         dc.register(stretched_logit)
+
+
+def test_a_model_with_selection_passes_its_checks():
+    assert dc.check("heckman", rows=1_000).findings["derivatives"].startswith("finite")

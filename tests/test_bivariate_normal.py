@@ -14,6 +14,7 @@ from scipy import special
 from dcjax.special.bivariate import log_bvn_cdf
 
 RULE = GaussLegendre(mp.mp).calc_nodes(3, 100)
+JOINT_TAIL = (-6, -4, -0.7)
 
 
 def probability(a, b, rho):
@@ -119,7 +120,7 @@ def test_limits_in_the_hundreds():
 @pytest.fixture(scope="module")
 def higher():
     """At each point, the second and third derivatives as found and as expected."""
-    points = [(0.3, -1.1, 0.5), (0, 0, 0), (-6, -4, -0.7), (2, -2, -0.99), (3, 3.1, 0.98)]
+    points = [(0.3, -1.1, 0.5), (0, 0, 0), JOINT_TAIL, (2, -2, -0.99), (3, 3.1, 0.98)]
     results = []
     with jax.enable_x64(True):
         third = jax.jit(jax.vmap(jax.jacfwd(jax.hessian(of_vector))))(np.array(points))
@@ -149,14 +150,19 @@ def test_second_derivatives(higher):
         np.testing.assert_allclose(*second, rtol=1e-11, atol=1e-15)
 
 
-CANCELS = pytest.mark.xfail(
-    reason="In the joint tail, terms of 1e4 cancel to 4e-3: rounding decides the ninth digit."
-)
-
-
-@pytest.mark.parametrize("at", [0, 1, pytest.param(2, marks=CANCELS), 3, 4])
+@pytest.mark.parametrize("at", [0, 1, 3, 4])
 def test_third_derivatives(higher, at):
     np.testing.assert_allclose(*higher[at][1], rtol=1e-9, atol=1e-14)
+
+
+def test_third_derivatives_in_the_joint_tail_lose_only_what_cancels(higher):
+    # Each is a sum of six products of three slopes, here millions of times its own size, and
+    # each product carries the rounding error of its three factors.
+    slopes = exact(JOINT_TAIL)[1:]
+    products = np.einsum("i,j,k->ijk", slopes, slopes, slopes)
+    found, expected = higher[2][1]
+    errors = np.abs(np.asarray(found) - expected)
+    np.testing.assert_array_less(errors, 6 * 3 * np.finfo(float).eps * products)
 
 
 def test_an_infinite_limit_leaves_the_other_margin():

@@ -105,7 +105,7 @@ def test_separation_in_ordered_multinomial_and_censored_models(people):
     )
     for model, outcome, name, limit in [
         (user_models.ordered_probit, "grade", "flag", np.inf),
-        (user_models.multinomial_logit, "plan", "c.flag", -np.inf),
+        ("multinomial_logit", "plan", "c.flag", -np.inf),
         (user_models.tobit, "wage", "flag", -np.inf),
     ]:
         with pytest.warns(dc.SeparationWarning, match=f"`{name}` goes to"):
@@ -214,8 +214,19 @@ def test_a_start_on_a_saddle_is_left(people, power):
     assert fit.params.item() ** power == pytest.approx(people.income.mean())
 
 
+def underdispersed(people, seed):
+    return people.assign(visits=np.random.default_rng(seed).binomial(6, 0.5, len(people)))
+
+
+def test_rounding_error_at_a_boundary_never_passes_for_a_maximum(people):
+    # The textbook formula is all noise near alpha = 0, which can make the slope exactly 0.
+    for seed in range(40):
+        with pytest.raises((dc.DcjaxWarning, dc.BoundaryError), match="`alpha`"):
+            dc.fit(user_models.negbin2, "visits ~ x", underdispersed(people, seed))
+
+
 def test_a_dispersion_at_zero_gives_the_reduced_models_errors(people):
-    data = people.assign(visits=np.random.default_rng(0).binomial(6, 0.5, len(people)))
+    data = underdispersed(people, 0)
     with pytest.warns(dc.BoundaryWarning, match="`alpha` is at 0"):
         fit = dc.fit(user_models.negbin2, "visits ~ x", data)
     assert fit.params["alpha"] == 0 and np.isnan(fit.se["alpha"])
@@ -276,3 +287,9 @@ def test_a_perfect_linear_fit_has_no_maximum(people):
         dc.fit(
             "linear", "wage ~ x + age", people.assign(wage=0.1 + 0.3 * people.x - people.age / 7)
         )
+
+
+@pytest.mark.parametrize("formula", ["exact ~ x", "exact ~ x + age"])
+def test_an_exact_fit_is_a_boundary_even_where_sigma_underflows(people, formula):
+    with pytest.raises(dc.BoundaryError, match="`sigma` goes to 0"):
+        dc.fit("linear", formula, people.assign(exact=1 + 2 * people.x))

@@ -1,7 +1,4 @@
-"""Inputs on which other software misleads, with the answers in the reference folder.
-
-A case runs as soon as its model is registered. Until then a user's version stands in, if any.
-"""
+"""Inputs on which other software misleads, with the answers in the reference folder."""
 
 import re
 import tomllib
@@ -10,7 +7,6 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-import user_models
 from conftest import REFERENCE, needs_reference
 
 import dcjax as dc
@@ -31,25 +27,30 @@ PHRASES = {
     "quasi-separation": "Quasi-complete separation",
     "collinear": "collinear",
     "rows-dropped": "dropped for missing",
+    "groups-dropped": "left out, because the outcome never changes",
     "boundary": "boundary",
     "unordered-outcome": "order of the labels",
     "unseen-level": "no such level",
     "not-identified": "not identified",
     "no-within-variation": "not identified|does not vary",
+    "invalid-choice-set": "exactly one row",
 }
 
 
 def model_for(case):
     name, options = case["model"], case["options"]
-    if name in dc.list_models():
-        return dc.model(name, **{SETTINGS[key]: options[key] for key in options if key in SETTINGS})
+    if name.startswith("re_"):
+        return dc.random_effects(name.removeprefix("re_"), options["panel"])
+    if name.startswith("latent_class_"):
+        return dc.latent_class(name.removeprefix("latent_class_"), options["classes"])
+    if name == "mixed_logit":
+        sets = {"situation": options["choice_set"], "alternative": options["alternative"]}
+        plain = dc.model("conditional_logit", **sets)
+        return dc.random_parameters(plain, options["random"], options["panel"])
     if name == "nls":
         return dc.nls
-    if name == "conditional_logit":
-        # Checking choice sets and their availability is the job of a built-in model.
-        plain = "available" not in options and case.get("diagnosis", {}).get("level") != "error"
-        return user_models.conditional_logit(options["choice_set"]) if plain else None
-    return getattr(user_models, name, None)
+    settings = {SETTINGS[key]: options[key] for key in options if key in SETTINGS}
+    return dc.model("conditional_fe_logit" if name == "fe_logit" else name, **settings)
 
 
 def fit_case(case, model):
@@ -58,6 +59,8 @@ def fit_case(case, model):
         load.get("dtypes", {})
     )
     formula = case["formula"]
+    if "choice_set" in options:
+        formula = formula.replace("~", "~ 0 +")  # these cases have no constants
     if "selection" in options:
         formula = {"outcome": formula, "selection": options["selection"]}
 
@@ -82,8 +85,6 @@ def compare(estimates, values, errors, tolerance, error_tolerance, factor=1.0):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_hard_case(case):
     model = model_for(case)
-    if model is None:
-        pytest.skip(f"there is no model `{case['model']}` for this case")
     fit = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", dc.DcjaxWarning)
@@ -106,6 +107,8 @@ def test_hard_case(case):
             assert re.search(rf"\b{word}\b", message), told
         if "rows_affected" in diagnosis:
             assert f"{diagnosis['rows_affected']} rows" in message
+        if "groups_affected" in diagnosis:
+            assert f"{diagnosis['groups_affected']} groups of `id`" in message
     for code in case.get("must_not_report", []):
         assert not re.search(PHRASES[code], " ".join(told.values()))
     if fit is None:
@@ -127,6 +130,10 @@ def test_hard_case(case):
     if "loglik_at_least" in expected:
         assert fit.loglik >= expected["loglik_at_least"]
     assert fit.nobs == expected.get("nobs", fit.nobs)
+    if "groups_used" in expected:
+        assert fit.fit_measures()["groups_used"] == expected["groups_used"]
+    if "choice_sets" in expected:
+        assert fit.fit_measures()["nobs"] == expected["choice_sets"]
     assert fit.clusters == ((expected["clusters"],) if "clusters" in expected else ())
     if diagnosis.get("code") in ("quasi-separation", "not-identified"):
         # Whatever has no expected value diverges, and must show nothing finite.

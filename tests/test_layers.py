@@ -16,9 +16,11 @@ LAYERS = [
     "solvers",
     "diagnosis",
     "estimation",
+    "heterogeneity",
     "inference",
     "report",
     "api",
+    "sklearn",
     "__init__",
 ]
 
@@ -33,7 +35,7 @@ def imports(path):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_those_before_it(layer):
-    paths = [*(ROOT / "dcjax").glob(f"{layer}.py"), *(ROOT / "dcjax" / layer).glob("*.py")]
+    paths = [*(ROOT / "dcjax").glob(f"{layer}.py"), *(ROOT / "dcjax" / layer).rglob("*.py")]
     assert paths
     used = {
         name.split(".")[1] for path in paths for name in imports(path) if name.startswith("dcjax.")

@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 from conftest import assert_same
 from scipy import optimize, special, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
-from user_models import multinomial_logit, ordered_probit
+from user_models import ordered_probit
 
 import dcjax as dc
 
@@ -204,7 +204,7 @@ def test_ordered_cut_points_can_be_fixed_anywhere(people):
 
 
 def test_a_vector_index_has_coefficients_for_each_level(people):
-    fit = dc.fit(multinomial_logit, "plan ~ x + y", people)
+    fit = dc.fit("multinomial_logit", "plan ~ x + y", people)
     peer = smf.mnlogit(
         "code ~ x + y", people.assign(code=pd.factorize(people.plan, sort=True)[0])
     ).fit(disp=0)

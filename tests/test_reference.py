@@ -14,6 +14,8 @@ from conftest import REFERENCE, needs_reference
 
 import dcjax as dc
 
+pytestmark = pytest.mark.slow
+
 FILES = sorted((REFERENCE / "reference").glob("*.toml")) if REFERENCE else []
 CASES = [case for file in FILES for case in tomllib.loads(file.read_text())["case"]]
 NAMES = {"heckman_ml": "heckman"}
@@ -21,6 +23,7 @@ MODELS = [*dc.list_models(), *NAMES, "contingency_table", "nonlinear_least_squar
 RUNNABLE = [case for case in CASES if case["model"] in MODELS]
 COVARIANCES = {"sandwich": "robust", "least_squares": "classical", "heckman": "classical"}
 SETTINGS = ("lower", "upper", "endogenous", "instruments")
+SETTINGS += ("situation", "alternative", "base", "nests")
 # A second equation's option, and the name of the first equation then.
 FIRST = {
     "scale": "mean",
@@ -196,11 +199,8 @@ def by_term(result, terms):
     return result[[names[term.replace(" ", "")] for term in terms]]
 
 
-@needs_reference
-@pytest.mark.parametrize("case", RUNNABLE, ids=lambda case: case["id"])
-def test_reference_case(case):
-    run = Case(case)
-    for name, check in case["check"].items():
+def assert_meets(run):
+    for name, check in run.case["check"].items():
         if check.get("optional"):
             continue
         result = run.result(name, check)
@@ -209,6 +209,12 @@ def test_reference_case(case):
         gap = np.abs(np.asarray(result, dtype=float).reshape(expected.shape) - expected)
         allowed = np.array(check["atol"]) + check["rtol"] * np.abs(expected)
         assert np.all(gap <= allowed), f"{name}: {np.asarray(result)} against {expected}"
+
+
+@needs_reference
+@pytest.mark.parametrize("case", RUNNABLE, ids=lambda case: case["id"])
+def test_reference_case(case):
+    assert_meets(Case(case))
 
 
 @needs_reference

@@ -52,6 +52,13 @@ def test_value_and_three_derivatives_keep_their_digits_in_the_tails(name):
     np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
+def test_inverse_mills_and_two_derivatives_keep_their_digits_in_the_tails():
+    with mp.workdps(400):
+        step = mp.mpf(10) ** -30
+        expected = [[float(mp.diff(log_ncdf, x, n, h=step)) for n in (1, 2, 3)] for x in WIDE]
+    np.testing.assert_allclose(derivatives(special.inverse_mills, WIDE, 2), expected, rtol=1e-12)
+
+
 def test_log_factorial_and_its_slope():
     points = [-0.9, 0, 0.5, 1, 2, 7.99, 8, 30, 1e4, 1e12, 1e100]
     with mp.workdps(60):

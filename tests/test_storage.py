@@ -1,7 +1,9 @@
 """Saved fits: the same answers in a new process, no rows, and no code run from the file."""
 
+import copy
 import gzip
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -217,3 +219,10 @@ def test_a_file_of_each_format_version_opens_whole(version):
     assert "80 used" in str(loaded)
     whole = dc.load(folder / f"version{version}.dcjax", data=data)
     np.testing.assert_allclose(whole.residuals(), peer.resid_response, atol=1e-8)
+
+
+def test_a_fit_can_be_copied_and_pickling_points_to_save(people):
+    fit = dc.fit("probit", "y ~ x", people)
+    assert copy.deepcopy({"fit": fit})["fit"].params.equals(fit.params)
+    with pytest.raises(dc.StorageError, match=r"fit\.save"):
+        pickle.dumps(fit)

@@ -48,6 +48,29 @@ def test_equations_are_blocks_and_one_equation_joins_the_first(table):
     assert "e-0" in rows[labels.index(NAME)][1]
 
 
+def test_effects_say_once_what_they_are(fit):
+    effects = fit.partial_effects()
+    lines = dc.table({"A": effects, "B": effects}, "text").splitlines()
+    assert lines[-1].startswith("Average partial effects on the probability. Standard errors")
+    assert not any("Average" in line for line in lines[:-1])
+
+
+def test_a_small_number_keeps_its_second_digit_when_that_is_zero(fit):
+    assert "0.0020" in dc.table(fit.delta(lambda p: 0 * p["x"] + 0.002), "text")
+
+
+def test_a_model_without_groups_is_not_shown_under_the_first_group(fit):
+    columns = [fit.partial_effects("x"), fit.partial_effects("x", by="female")]
+    rows = [re.split(r"\s{2,}", line) for line in dc.table(columns, "text").splitlines()[3:11]]
+    assert [row[0] for row in rows if row[0]] == ["x", "female = 0", "x", "female = 1", "x"]
+    assert max(map(len, rows)) == 2
+
+
+def test_a_parameter_that_was_held_is_not_shown_as_precisely_estimated(fit):
+    text = dc.table(fit.refit(fixed={"female": 0}), "text")
+    assert "(fixed)" in text and "(0.000)" not in text
+
+
 def test_names_stay_text(table):
     cells = [cell.text for cell in ElementTree.fromstring(table.html()).iter()]
     assert NAME in cells and "<Wider>" in cells

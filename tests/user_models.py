@@ -1,6 +1,5 @@
 """Likelihoods as a user would write them, to show that the core needs nothing from a model."""
 
-import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
 
@@ -25,11 +24,6 @@ def _ordered(log_interval):
 ordered_logit, ordered_probit = _ordered(log_expit_diff), _ordered(log_ndtr_diff)
 
 
-@dc.likelihood(outcome=dc.categorical, utility=dc.Index(by_level=True))
-def multinomial_logit(y, utility):
-    return jax.nn.log_softmax(utility)[y]
-
-
 @dc.likelihood(outcome=dc.continuous, sigma=dc.Positive())
 def tobit(y, index, sigma):
     z = (y - index) / sigma
@@ -42,14 +36,3 @@ def negbin2(y, index, alpha):
     size, log_total = 1 / alpha, jnp.log1p(alpha * jnp.exp(index))
     constant = gammaln(y + size) - gammaln(size) - gammaln(y + 1)
     return constant - size * log_total + y * (index + jnp.log(alpha) - log_total)
-
-
-def conditional_logit(situation):
-    @dc.likelihood(
-        outcome=dc.binary, group=situation, utility=dc.Index(intercept=False), present=dc.Present()
-    )
-    def conditional_logit(y, utility, present):
-        chosen = jnp.sum(y * utility, where=present)
-        return chosen - jax.nn.logsumexp(utility, where=present)
-
-    return conditional_logit
