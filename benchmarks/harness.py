@@ -35,10 +35,12 @@ class Job:
     prepare: dict[str, Callable] = field(default_factory=dict)  # untimed steps, by contender
     programs: dict[str, Callable] = field(default_factory=dict)
     rounds: int = 3
-    peer_repeats: int | None = None  # where the peers are too slow for `repeats`
+    # Where the peers are too slow for `repeats`. With 0, their first fit stands for a repeat.
+    peer_repeats: int | None = None
 
     def repeats_for(self, name):
-        return self.repeats if name.startswith("dc") else self.peer_repeats or self.repeats
+        ours = name.startswith("dc") or self.peer_repeats is None
+        return self.repeats if ours else self.peer_repeats
 
 
 class Disagreement(Exception):
@@ -103,7 +105,9 @@ def compare(key, job, script):
         if not gap <= job.agreement:
             raise Disagreement(f"{name} gives another answer, by {gap:.2g}")
         first = statistics.median(result["first"] for result in results)
-        repeat = statistics.median(second for result in results for second in result["repeat"])
+        repeat = statistics.median(
+            [second for result in results for second in result["repeat"]] or [first]
+        )
         figures[name] = first, repeat, max(result["memory"] for result in results)
     peers = np.array([figure for name, figure in figures.items() if not name.startswith("dc")])
     for at, (name, (first, repeat, memory)) in enumerate(figures.items()):

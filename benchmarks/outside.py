@@ -43,6 +43,7 @@ scalar size = rows(sample)
 nulldata size --preserve
 {series}
 delete sample
+{prepare}
 loop {repeats} + 1 --quiet
     set stopwatch
     {fit} --quiet
@@ -97,9 +98,11 @@ def r(package, fit, keep, prepare=""):
     return program
 
 
-def gretl(fit, keep):
+def gretl(fit, keep, prepare=""):
     """`fit` is a command, and `keep` the coefficients to compare, counted from zero."""
-    fill = functools.partial(GRETL_SCRIPT.format, fit=fit, keep=f"{{{_positions(keep)}}}")
+    fill = functools.partial(
+        GRETL_SCRIPT.format, fit=fit, keep=f"{{{_positions(keep)}}}", prepare=prepare
+    )
 
     def program(folder, repeats):
         columns = (folder / "columns.txt").read_text().split()
