@@ -27,7 +27,7 @@ try:
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
-    raise ImportError("dcjax.sklearn needs scikit-learn 1.6 or later: install it.") from error
+    raise ImportError("dcjax.sklearn needs scikit-learn: pip install scikit-learn.") from error
 
 __all__ = ["Classifier", "Regressor"]
 

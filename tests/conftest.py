@@ -8,8 +8,6 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dcjax.engine import run
-
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -22,9 +20,6 @@ settings.load_profile("seeded")
 
 # The samples are small, so most of the time would go on optimising code that runs only briefly.
 jax.config.update("jax_disable_most_optimizations", True)
-if jax.__version_info__ < (0, 11):
-    # Its older code generator takes half as long. Tests in other processes keep the users' one.
-    run._CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 gc.set_threshold(100_000)  # tracing makes many objects that live long
 REFERENCE = (
     Path(os.environ["DCJAX_REFERENCE_DIR"]) if os.environ.get("DCJAX_REFERENCE_DIR") else None

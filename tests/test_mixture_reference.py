@@ -10,7 +10,6 @@ from conftest import needs_reference
 from test_reference import CASES, Case, assert_meets
 
 import dcjax as dc
-from dcjax.engine import run
 
 pytestmark = pytest.mark.slow
 
@@ -24,9 +23,8 @@ RULES = {
 
 
 @pytest.fixture(autouse=True)
-def optimised(monkeypatch):
+def optimised():
     """Here the passes take longer than compiling them."""
-    monkeypatch.delitem(run._CPU_OPTIONS, "xla_cpu_use_fusion_emitters", raising=False)
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)

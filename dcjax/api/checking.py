@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["scipy.special"]
+
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from dcjax.api.result import callers_names
 from dcjax.data.table import Table
@@ -220,8 +223,6 @@ def _tails(problem: Problem, truth: np.ndarray) -> str:
 
 
 def _require_recovery(problem: Problem, truth: np.ndarray) -> str:
-    from scipy.special import chdtrc
-
     failed = f"`{problem.title}` does not recover its parameters from data simulated from it."
     try:
         optimum = estimate(

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["jax.experimental.multihost_utils"]
+
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 from dcjax.errors import DcjaxError
-
-Result = TypeVar("Result")
 
 _FIRST_BYTES = 2**14  # most messages fit, and then take one round
 _LENGTH = 8
@@ -25,7 +26,7 @@ def own() -> int:
     return jax.process_index()
 
 
-def exchange(compute: Callable[[], Result], step: str = "") -> list[Result]:
+def exchange[Result](compute: Callable[[], Result], step: str = "") -> list[Result]:
     """Every process's result, in their order. An error in one of them is raised in all."""
     failure = None
     try:
@@ -58,8 +59,6 @@ def _gather(message: bytes) -> list[bytes]:
 
 
 def _round(message: bytes, size: int) -> np.ndarray:
-    from jax.experimental.multihost_utils import process_allgather
-
     try:
         return process_allgather(np.frombuffer(message.ljust(size, b"\0"), np.uint8))
     except (jax.errors.JaxRuntimeError, ValueError) as error:

@@ -10,7 +10,7 @@ import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,7 +20,6 @@ from dcjax.data.stream import Stream, is_stream, stream
 from dcjax.data.table import Table
 from dcjax.errors import DataError, SpecificationError, counted, listing
 
-Result = TypeVar("Result")
 Merge = Callable[[Any, Any], Any]
 
 
@@ -80,7 +79,7 @@ class Shares:
             return self.source.tables(names)
         return iter([self.source.taking(slice(None), names)] if len(self.source) else [])
 
-    def each_process(self, compute: Callable[[], Result], step: str) -> list[Result]:
+    def each_process[Result](self, compute: Callable[[], Result], step: str) -> list[Result]:
         return hosts.exchange(compute, step) if self.together else [compute()]
 
     def merged(

@@ -16,7 +16,6 @@ import pandas as pd
 from dcjax.data import columns
 from dcjax.errors import DataError, counted, listing, suggestion
 
-_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 _ELEMENT = re.compile(r"(.+)\[(\d+)\]")
 
 
@@ -32,7 +31,7 @@ class Table:
         self._cleaned: dict[Hashable, pd.Series] = {}
         self.finite: dict[Hashable, bool] = {}
         if isinstance(data, pd.DataFrame):
-            self._source = data.copy(deep=not _COPY_ON_WRITE)
+            self._source = data.copy(deep=False)  # pandas copies it if either side writes
             self.names, self.index = data.columns.tolist(), data.index
         elif isinstance(data, Mapping):
             self._from_mapping(data)

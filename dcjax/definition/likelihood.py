@@ -7,7 +7,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from dcjax.definition.arguments import (
     Alternative,
@@ -25,7 +25,6 @@ from dcjax.definition.parameters import Parameter
 from dcjax.errors import DefinitionError, SpecificationError, quoted, suggestion
 
 Kind = Index | Column | Present | Alternative | Draws | Given | Instruments | Parameter | Sized
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ class Likelihood:
     def indices(self) -> dict[str, Index]:
         return {name: kind for name, kind in self.kinds.items() if isinstance(kind, Index)}
 
-    def prediction(
+    def prediction[Function: Callable[..., Any]](
         self,
         name: str,
         lower: float = -math.inf,
@@ -165,7 +164,7 @@ class Likelihood:
 
         return declare
 
-    def start(self, function: Function) -> Function:
+    def start[Function: Callable[..., Any]](self, function: Function) -> Function:
         """Declare starting values: `function(y, weights)` gives a dict by argument name.
 
         It gets whole NumPy arrays and, if it has a third argument, a dict of design matrices. The
@@ -174,7 +173,9 @@ class Likelihood:
         self.starting_values = function
         return function
 
-    def start_from(self, simpler: Likelihood) -> Callable[[Function], Function]:
+    def start_from[Function: Callable[..., Any]](
+        self, simpler: Likelihood
+    ) -> Callable[[Function], Function]:
         """Declare a model to fit first, on the same formulas.
 
         `function(params)` turns its estimates into starts, both as dicts by argument name.
@@ -186,17 +187,17 @@ class Likelihood:
 
         return declare
 
-    def sampler(self, function: Function) -> Function:
+    def sampler[Function: Callable[..., Any]](self, function: Function) -> Function:
         """Declare how to draw an outcome: `function(key, ...)`, with a JAX random key."""
         self.draw = self._declare(function, leading=1)
         return function
 
-    def quadrature(self, function: Function) -> Function:
+    def quadrature[Function: Callable[..., Any]](self, function: Function) -> Function:
         """Declare outcomes and weights that integrate the Hessian, for `cov="expected"`."""
         self.nodes = self._declare(function)
         return function
 
-    def requires(self, remedy: str) -> Callable[[Function], Function]:
+    def requires[Function: Callable[..., Any]](self, remedy: str) -> Callable[[Function], Function]:
         """Declare a test of the data: `function(y, ...)` is True on the rows that are valid.
 
         It gets NumPy arrays of the outcome and of any `dc.Column` arguments that it names.
@@ -208,7 +209,9 @@ class Likelihood:
 
         return declare
 
-    def informative(self, reason: str) -> Callable[[Function], Function]:
+    def informative[Function: Callable[..., Any]](
+        self, reason: str
+    ) -> Callable[[Function], Function]:
         """Declare which groups to keep: `function(y, groups)` gives True or False for each.
 
         It gets the outcome and each row's group number. `reason` says what the others are like.
@@ -220,12 +223,12 @@ class Likelihood:
 
         return declare
 
-    def method(self, function: Function) -> Function:
+    def method[Function: Callable[..., Any]](self, function: Function) -> Function:
         """Give this model's fits a method: `function(fit, ...)` becomes `fit.function(...)`."""
         self.methods[function.__name__] = function
         return function
 
-    def review(self, function: Function) -> Function:
+    def review[Function: Callable[..., Any]](self, function: Function) -> Function:
         """Declare a check of a finished fit: `function(fit)` gives a warning's text, or None."""
         self.reviews.append(function)
         return function

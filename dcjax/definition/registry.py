@@ -8,12 +8,10 @@ import threading
 import warnings
 from collections.abc import Callable
 from importlib.metadata import entry_points
-from typing import Any, TypeVar
+from typing import Any
 
 from dcjax.definition.likelihood import Likelihood
 from dcjax.errors import DcjaxWarning, DefinitionError, SpecificationError, quoted, suggestion
-
-Entry = TypeVar("Entry", bound=Callable[..., Any])
 
 _models: dict[str, Callable[..., Any]] = {}
 _loading = threading.RLock()
@@ -33,7 +31,7 @@ def _installed() -> dict[str, Callable[..., Any]]:
     return _models
 
 
-def register(entry: Entry, name: str | None = None) -> Entry:
+def register[Entry: Callable[..., Any]](entry: Entry, name: str | None = None) -> Entry:
     """Make a model available under `name`, by default its function's.
 
     `entry` is a model, or a function that takes settings and returns one.

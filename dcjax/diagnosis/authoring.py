@@ -6,7 +6,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +14,6 @@ from jax.extend import core, source_info_util
 
 from dcjax.engine.tracing import Traced, operations
 from dcjax.errors import DcjaxError, DefinitionError
-
-Result = TypeVar("Result")
 
 _NOT_THE_USERS = (
     str(Path(__file__).parents[1]) + "/",
@@ -45,7 +43,7 @@ _ADVICE: dict[type, str] = {
 }
 
 
-def explaining(name: str, action: Callable[[], Result]) -> Result:
+def explaining[Result](name: str, action: Callable[[], Result]) -> Result:
     """Run something that traces a user's function, and explain a failure without a traceback."""
     try:
         with jax.enable_x64(True):

@@ -6,18 +6,15 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _pool = ThreadPoolExecutor(max(CORES - 1, 1), thread_name_prefix="dcjax")
 
 
-def share(
+def share[Job, Result](
     work: Callable[[Iterator[Job]], Result], jobs: Sequence[Job], most: int = CORES
 ) -> list[Result]:
     """Call `work` on each core's jobs. The split is fixed, so sums come out the same every time.
@@ -41,7 +38,9 @@ def share(
             other.cancel()
 
 
-def each(work: Callable[[Job], Result], jobs: Sequence[Job], most: int = CORES) -> list[Result]:
+def each[Job, Result](
+    work: Callable[[Job], Result], jobs: Sequence[Job], most: int = CORES
+) -> list[Result]:
     """`[work(job) for job in jobs]`, on all cores."""
     shares = share(lambda mine: [work(job) for job in mine], jobs, most)
     return [shares[at % len(shares)][at // len(shares)] for at in range(len(jobs))]

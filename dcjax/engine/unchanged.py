@@ -12,12 +12,10 @@ import functools
 import threading
 from collections.abc import Callable, Hashable
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from dcjax import special
 from dcjax.definition.likelihood import Likelihood
-
-Result = TypeVar("Result")
 
 _KEPT = 128
 _PURE_PACKAGES = ("jax", "math", "dcjax.special")
@@ -31,7 +29,7 @@ class _Unknown(Exception):
     pass
 
 
-def remembered(function: Any, context: Hashable, compute: Callable[[], Result]) -> Result:
+def remembered[Result](function: Any, context: Hashable, compute: Callable[[], Result]) -> Result:
     """`compute()`, which must depend only on what `function` does and on `context`."""
     key = None
     # A ValueError means that a variable of a closure is not yet assigned.

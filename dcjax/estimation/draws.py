@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["scipy.stats"]
+
 import functools
 from collections.abc import Hashable, Iterable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.stats import qmc
 
 from dcjax.data.fingerprint import mix, row_hashes
 from dcjax.data.sample import Sample
@@ -15,8 +18,6 @@ from dcjax.data.sample import Sample
 
 @functools.lru_cache(maxsize=8)
 def sobol_points(count: int, dimension: int) -> np.ndarray:
-    from scipy.stats import qmc
-
     return qmc.Sobol(dimension, seed=0).random_base2(int(np.ceil(np.log2(count))))[:count]
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["scipy.special"]
+
 from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import ndtri
 
 from dcjax.estimation.draws import sobol_points
 from dcjax.heterogeneity.averages import Population
@@ -26,8 +29,6 @@ def _plane(dimensions: int, quantiles: tuple[float, ...]) -> tuple[np.ndarray, n
         return np.reshape(np.meshgrid(line, line), (2, -1)), np.outer(weights, weights).reshape(
             1, -1
         )
-    from scipy.special import ndtri
-
     ranks, wanted = (np.arange(_POINTS) + 0.5) / _POINTS, np.array(quantiles)[:, None]
     weights = np.maximum(_WINDOW * np.minimum(wanted, 1 - wanted) - np.abs(ranks - wanted), 0)
     points = np.floor(sobol_points(_POINTS, 2).T * _POINTS) + 0.5

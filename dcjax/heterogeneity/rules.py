@@ -5,6 +5,8 @@ Draws are made as they are needed, from a small table and a group's number, and 
 
 from __future__ import annotations
 
+__lazy_modules__ = ["scipy.special"]
+
 import functools
 import itertools
 import math
@@ -15,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.special import ndtri
 
 from dcjax.estimation.draws import sobol_points
 
@@ -156,8 +159,6 @@ def prior_nodes(dimensions: int, draws: int = 2048) -> tuple[np.ndarray, np.ndar
         grid = grid[:, np.linalg.norm(grid, axis=0) <= line[-1]]
         weights = np.exp(-(grid**2).sum(axis=0) / 2)
         return grid, weights / weights.sum()
-    from scipy.special import ndtri
-
     half = ndtri(sobol_points(draws // 2, dimensions).T + 2.0 ** -(_BITS + 1))
     points = np.hstack([half, -half])
     # With the covariance exactly right, what is left of the error is of the fourth order.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from dcjax.inference.cov_kinds import Bootstrap, Cluster, analytic
 from dcjax.inference.covariance import Covariance
 from dcjax.inference.quantities import Quantities, Target, named
 
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True)
 class Estimated:
@@ -32,7 +30,7 @@ class Estimated:
     # Facts that need the data and do not depend on the covariance. A saved fit keeps them.
     memo: dict[str, Any] = field(default_factory=dict)
 
-    def remembered(self, name: str, compute: Callable[[Estimated], Result]) -> Result:
+    def remembered[Result](self, name: str, compute: Callable[[Estimated], Result]) -> Result:
         if name not in self.memo:
             self.memo[name] = compute(self)
         return self.memo[name]

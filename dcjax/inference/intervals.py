@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["scipy.special"]
+
 import math
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
 from dcjax.errors import SpecificationError
 
@@ -29,8 +32,6 @@ def interval(
     if df is None:
         margin = NormalDist().inv_cdf((1 + level) / 2) * errors
     else:
-        from scipy.special import stdtrit
-
         margin = stdtrit(df, (1 + level) / 2) * errors
 
     def limit(margin: np.ndarray) -> np.ndarray:
@@ -53,8 +54,6 @@ def interval(
 
 def two_sided_p(statistics: np.ndarray, df: float | None = None) -> np.ndarray:
     if df is not None:
-        from scipy.special import stdtr
-
         return 2 * stdtr(df, -np.abs(statistics))
     # `math.erfc` saves importing scipy.special, which takes longer than most fits.
     return np.array([math.erfc(abs(z) / math.sqrt(2)) for z in statistics])

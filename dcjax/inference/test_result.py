@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["scipy.special"]
+
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc, fdtrc
 
 from dcjax.inference.intervals import two_sided_p
 
@@ -35,8 +38,6 @@ class Test:
         **details: Any,
     ) -> Test:
         """With `boundary`, the null puts one parameter on the edge of its range."""
-        from scipy.special import chdtrc
-
         statistic = max(float(statistic), 0.0)
         statistic = 0.0 if boundary and statistic < 1e-8 else statistic  # which is rounding error
         p_value = float(chdtrc(df, statistic))
@@ -62,8 +63,6 @@ class Test:
 
     @classmethod
     def f(cls, name: str, statistic: float, df: float, residual_df: float) -> Test:
-        from scipy.special import fdtrc
-
         p_value = float(fdtrc(df, residual_df, statistic))
         return cls(name, float(statistic), df, p_value, residual_df=residual_df)
 

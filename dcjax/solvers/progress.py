@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["tqdm"]
+
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
+
+from tqdm import tqdm
 
 _PATIENCE = 2.0  # seconds of work before a bar appears
 
@@ -25,8 +29,6 @@ class Progress:
     def advance(self, status: str = "", steps: int = 1) -> None:
         self._done += steps
         if self._bar is None and time.monotonic() - self._started >= self._wait:
-            from tqdm import tqdm
-
             self._bar = tqdm(desc=self._label, total=self._total, leave=False)
         if self._bar is not None:
             self._bar.set_postfix_str(status, refresh=False)

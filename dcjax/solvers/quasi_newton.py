@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["optax"]
+
 from collections.abc import Callable
 
 import jax
 import numpy as np
+import optax
 
 from dcjax.engine import run
 from dcjax.engine.objective import Derivatives
@@ -85,14 +88,10 @@ def refine_together(
 
 
 def _lbfgs_state(x: jax.Array) -> object:
-    import optax
-
     return optax.scale_by_lbfgs(_MEMORY).init(x)
 
 
 def _lbfgs_direction(gradient: jax.Array, state: object, x: jax.Array) -> tuple[jax.Array, object]:
-    import optax
-
     return optax.scale_by_lbfgs(_MEMORY).update(-gradient, state, x)
 
 

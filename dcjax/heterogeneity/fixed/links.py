@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["scipy.sparse", "scipy.sparse.csgraph"]
+
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from dcjax.heterogeneity.fixed.ways import Ways
 
@@ -10,9 +14,6 @@ _PLENTY = 64  # links for each group of the smaller way, which usually connect t
 
 
 def _components(tails: np.ndarray, heads: np.ndarray, size: int, directed: bool) -> np.ndarray:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     graph = coo_array((np.ones(len(tails), dtype=bool), (tails, heads)), (size, size))
     return connected_components(graph, directed, "strong")[1]
 

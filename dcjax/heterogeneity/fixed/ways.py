@@ -6,12 +6,15 @@ that is needed is D'v, Da, and the solution of (D'WD) a = b.
 
 from __future__ import annotations
 
+__lazy_modules__ = ["scipy.sparse"]
+
 import itertools
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from dcjax.engine import threads
 from dcjax.errors import ConvergenceError
@@ -67,8 +70,6 @@ class Ways:
     @cached_property
     def _sorted(self) -> list[tuple[int, int, Any, np.ndarray, np.ndarray]]:
         """For each pair of ways, the rows in the order of the first, as a sparse matrix wants."""
-        from scipy.sparse import csr_array
-
         ranked = sorted(range(len(self)), key=lambda way: way != self.largest)
         found = []
         for at, first in enumerate(ranked[:-1]):
@@ -100,8 +101,6 @@ class Ways:
         inverse = reciprocal(diagonal)[:, None]
         if len(self) == 1:
             return right * inverse
-        from scipy.sparse import csr_array
-
         links = [
             (a, b, csr_array((weights[order], codes, starts), (self.sizes[a], self.sizes[b])))
             for a, b, order, codes, starts in self._sorted
