@@ -108,3 +108,11 @@ def require_choice(argument: str, value: Any, choices: Sequence[Any]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         valid = listing([repr(choice) for choice in choices], len(choices))
         raise SpecificationError(f"`{argument}` cannot be {value!r}. The choices are {valid}.")
+
+
+def whole_number(argument: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    whole = hasattr(value, "__index__") and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):
+        span = f"from {least}" + ("" if most is None else f" to {most:,}")
+        raise SpecificationError(f"`{argument}` must be a whole number {span}, not {value!r}.")
+    return int(value)

@@ -93,6 +93,14 @@ def frontier_with_selection(study):
     np.testing.assert_allclose(found, [np.log(total), weighted / total], rtol=1e-10)
 
 
+def incidental_parameters(study):
+    """Two panels for each T, so only the large effects show. Hsiao's factor is 2 at T = 2."""
+    slopes = study.table.xs("Mean", axis=1, level=1).loc["logit", "coefficient"]
+    assert 1.6 < slopes.plain[2] < 2.4
+    longer = slopes.loc[[5, 8, 10]].mean() - 1
+    assert abs(longer.corrected) < longer.plain / 4
+
+
 # What the studies' comments say that they find, and their own likelihoods against outside values.
 FINDINGS = {
     check.__name__: check
@@ -103,6 +111,7 @@ FINDINGS = {
         mixed_logit,
         garch,
         frontier_with_selection,
+        incidental_parameters,
     )
 }
 

@@ -5,6 +5,7 @@ import mpmath as mp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
 from conftest import REFERENCE, needs_reference
 
 from dcjax import special
@@ -119,3 +120,10 @@ def test_reference_table():
     rows = table[table.function == "log_ndtr_diff"]
     found = both_slopes(special.log_ndtr_diff, rows.a, rows.b)
     np.testing.assert_allclose(found, rows[["value", "d1", "d2"]], rtol=1e-12, atol=1e-307)
+
+
+def test_the_normal_distribution_agrees_with_scipy_at_infinity_and_nan():
+    x = np.array([-np.inf, -1e150, -50.0, 50.0, np.inf, np.nan])
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(special.ndtr(x), scipy.special.ndtr(x), atol=0)
+        np.testing.assert_allclose(special.log_ndtr(x), scipy.special.log_ndtr(x), rtol=1e-15)

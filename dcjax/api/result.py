@@ -19,7 +19,7 @@ from dcjax.api.grouped import Grouped
 from dcjax.api.mixing import Mixing
 from dcjax.definition import registry
 from dcjax.engine.devices import using
-from dcjax.errors import DcjaxError, DcjaxWarning, Note, SpecificationError, suggestion
+from dcjax.errors import DcjaxError, DcjaxWarning, Note, SpecificationError
 from dcjax.estimation import scan
 from dcjax.estimation.problem import Problem
 from dcjax.estimation.search import Solver, estimate
@@ -91,11 +91,7 @@ class Fit(Choosing, Mixing, Assessing, Grouped):
         """An index's design matrix on the rows used. By default that of the first."""
         problem = self._estimated.problem
         form = problem.formulas()
-        index = next(iter(form.model.indices)) if index is None else index
-        if index not in form.model.indices:
-            raise SpecificationError(
-                f"There is no index `{index}`. {suggestion(index, form.model.indices)}"
-            )
+        index = form.model.index_named(index)
         return pd.DataFrame(
             problem.matrix(index).T, problem.sample.index, form.designs[index].names
         )
@@ -270,9 +266,8 @@ def finish(problem: Problem, cov: Any, solver: Solver, review: bool = True) -> F
 
 def _without_rows(estimated: Estimated) -> None:
     """For a sample in shares, settle the measures that would otherwise be taken from its rows."""
-    problem, census = estimated.problem, estimated.problem.census
-    groups = {"groups_used": census.units, "groups_dropped": census.whole_units - census.units}
-    estimated.memo.update(measures={}, groups=groups)
+    problem = estimated.problem
+    estimated.memo["measures"] = {}
     if problem.together:
         # One process alone may print or save the fit, and must not then wait for the others.
         measures.fit_measures(estimated)

@@ -16,7 +16,7 @@ import pandas as pd
 
 from dcjax.data import pieces
 from dcjax.data.table import Table
-from dcjax.errors import DataError, LimitError, SpecificationError
+from dcjax.errors import DataError, LimitError, whole_number
 
 # Larger batches would get fresh pages from the system each time, which is slow.
 _MOST_ROWS, _BATCH_NUMBERS = 2**18, 3 * 2**20
@@ -149,8 +149,7 @@ def stream(source: Any, *, rows: int | None = None) -> Stream:
         source: A Parquet file, a folder or a list of them, or a `pyarrow.dataset.Dataset`.
         rows: By default 262,144, and fewer for a model of more than 12 columns.
     """
-    if rows is not None and not (hasattr(rows, "__index__") and rows > 0):
-        raise SpecificationError("`rows` must be a whole number above 0.")
+    rows = None if rows is None else whole_number("rows", rows)
     if isinstance(source, Stream):
         return replace(source, asked=rows or source.asked)
     try:
@@ -169,4 +168,4 @@ def stream(source: Any, *, rows: int | None = None) -> Stream:
             raise DataError(
                 f"A path in `data` must lead to Parquet. Read other files into a frame. {error}"
             ) from None
-    return Stream(source, _stamps(source), rows and int(rows))
+    return Stream(source, _stamps(source), rows)

@@ -135,6 +135,15 @@ class Likelihood:
     def indices(self) -> dict[str, Index]:
         return {name: kind for name, kind in self.kinds.items() if isinstance(kind, Index)}
 
+    def index_named(self, name: str | None) -> str:
+        """The name, which must be that of an index. None stands for the first."""
+        name = next(iter(self.indices), "") if name is None else name
+        if name not in self.indices:
+            raise SpecificationError(
+                f"`{self.name}` has no index `{name}`. {suggestion(name, self.indices)}"
+            )
+        return name
+
     def prediction[Function: Callable[..., Any]](
         self,
         name: str,

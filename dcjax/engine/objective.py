@@ -113,6 +113,7 @@ class Objective:
     """The log-likelihood of a sample as a function of the working parameters."""
 
     remembers = False  # whether an evaluation changes those that follow
+    accuracy = 1e-9  # to which the Hessian at the maximum is worth another pass
     pilot: Objective | None = None  # of a few rows, where a pass over all of them is costly
 
     def __init__(self, parts: Sequence[Part], weights: np.ndarray | None) -> None:

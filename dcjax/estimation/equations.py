@@ -29,7 +29,6 @@ from dcjax.errors import (
     SpecificationError,
     counted,
     quoted,
-    suggestion,
 )
 from dcjax.estimation.group_means import GroupMeans
 from dcjax.estimation.signature import OUTCOME, offset_of
@@ -127,7 +126,7 @@ class Equations:
         by_index = given if isinstance(given, Mapping) else {next(iter(self.formulas), ""): given}
         for index, column in by_index.items():
             table.require(column)
-            _require_index(self.model, index)
+            self.model.index_named(index)
         return by_index
 
     def _factors_of(self, name: str) -> list[Factor]:
@@ -326,13 +325,6 @@ def _given(design: Design, outcome: Factor, value: int) -> Design:
     )
 
 
-def _require_index(model: Likelihood, name: str) -> None:
-    if name not in model.indices:
-        raise SpecificationError(
-            f"`{model.name}` has no index `{name}`. {suggestion(name, model.indices)}"
-        )
-
-
 def _differenced(index: Index, formula: ParsedFormula, derived: Derived) -> ParsedFormula:
     """In a choice set the intercept stands for the constants, unless the formula lists its own."""
     listed = any(name in derived.constants for name in formula.main_effects)
@@ -349,7 +341,7 @@ def _formulas(
     texts = dict(given) if isinstance(given, Mapping) else {next(iter(model.indices)): given}
     others = {n: kind.formula for n, kind in model.kinds.items() if isinstance(kind, Instruments)}
     for name in texts.keys() - others.keys():
-        _require_index(model, name)
+        model.index_named(name)
     texts = {**{name: text for name, text in others.items() if text}, **texts}
     for name in [*model.indices, *others]:
         if name not in texts and (name in others or not model.indices[name].intercept):

@@ -29,7 +29,6 @@ from dcjax.errors import (
 from dcjax.estimation import failures
 from dcjax.estimation.optimum import Optimum
 from dcjax.estimation.problem import Problem
-from dcjax.estimation.split import SplitProblem
 from dcjax.limits import MOST_PARAMETERS
 from dcjax.solvers import journal, quasi_newton
 from dcjax.solvers.climb import Climb, Subspace, approach, newton, recalled
@@ -228,8 +227,6 @@ class _Search:
 
     def _first(self, method: str | None) -> Climb:
         basis = self.problem.basis(self.held)
-        # A ninth digit is not worth reading millions of rows once more.
-        costly = isinstance(self.problem, SplitProblem) and self.problem.split.shares.rows > 2**22
         for start in self.problem.starts:
             space = Subspace(self.problem.objective, start, basis)
             space, hessian = approach(space, method, self.log) if method else (space, None)
@@ -239,7 +236,7 @@ class _Search:
                 negligible=self.negligible,
                 stop_if_singular=True,
                 earlier_hessian=hessian,
-                accuracy=1e-8 if costly else 1e-9,
+                accuracy=self.problem.objective.accuracy,
             )
             if climb is not None:
                 self.start = start

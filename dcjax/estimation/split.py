@@ -153,6 +153,8 @@ class Summed(Objective):
             return split.shares.each_process(lambda: first and function(split.pilot), step)[0]
 
         objective = cls(split, split.merged)
+        if used > 2**22:  # a ninth digit is not worth reading so many rows once more
+            objective.accuracy = 1e-8
         if 4 * split.pilot.sample.size < used:
             objective.pilot = cls(split, on_pilot)
         return objective

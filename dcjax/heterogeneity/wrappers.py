@@ -9,7 +9,7 @@ from typing import Any
 from dcjax.data.choices import constant_name
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.wrapper import as_model, wrapped, wraps
-from dcjax.errors import SpecificationError, require_choice, suggestion
+from dcjax.errors import SpecificationError, require_choice, whole_number
 from dcjax.heterogeneity.mixture import Mixture
 from dcjax.heterogeneity.rules import SEQUENCES
 from dcjax.heterogeneity.settings import (
@@ -30,12 +30,8 @@ def _names(given: Names | None) -> Any:
     return None if given is None else (given,) if isinstance(given, str) else tuple(given)
 
 
-def _count(name: str, value: Any, most: float = float("inf"), least: int = 1) -> Any:
-    whole = hasattr(value, "__index__") and not isinstance(value, bool)
-    if value is not None and not (whole and least <= value <= most):
-        limit = f"from {least}" + f" to {most}" * (most < float("inf"))
-        raise SpecificationError(f"`{name}` must be a whole number {limit}, not {value!r}.")
-    return value if value is None else int(value)
+def _count(name: str, value: Any, most: int | None = None) -> Any:
+    return None if value is None else whole_number(name, value, most=most)
 
 
 def _so_far(model: Likelihood, group: Any, part: str) -> Settings:
@@ -111,10 +107,8 @@ def random_effects(
     if group is None:
         raise SpecificationError("Random effects need the column that names each `group`.")
     settings, indices = _so_far(model, group, "effects"), _names(index) or tuple(model.indices)[:1]
-    for name in set(indices) - set(model.indices):
-        raise SpecificationError(
-            f"`{model.name}` has no index `{name}`. {suggestion(name, model.indices)}"
-        )
+    for name in indices:
+        model.index_named(name)
     settings = replace(
         settings,
         effects=Effects(
@@ -211,7 +205,7 @@ def latent_class(
     given, model = dict(locals()), as_model(model)
     if shared is not None and varying is not None:
         raise SpecificationError("Give `shared` or `varying`, not both.")
-    count = _count("classes", 0 if classes is None else classes, _MOST_CLASSES)
+    count = whole_number("classes", classes, most=_MOST_CLASSES)
     latent = Latent(
         count, membership, _names(shared), _names(varying), _count("starts", starts, 10_000)
     )

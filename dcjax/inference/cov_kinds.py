@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from dcjax.data.units import Groups
-from dcjax.errors import SpecificationError, require_choice
+from dcjax.errors import SpecificationError, require_choice, whole_number
 from dcjax.estimation.problem import Problem
 from dcjax.heterogeneity.form import Mixed
 
@@ -81,9 +81,7 @@ def krinsky_robb(
 
 
 def _count(name: str, value: int) -> int:
-    if not hasattr(value, "__index__") or not 2 <= value <= 1_000_000:
-        raise SpecificationError(f"`{name}` must be a whole number from 2 to a million.")
-    return int(value)
+    return whole_number(name, value, 2, 1_000_000)
 
 
 def check(kind: object) -> None:

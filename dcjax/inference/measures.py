@@ -147,10 +147,8 @@ def fit_measures(estimated: Estimated) -> dict[str, float]:
 
 
 def _of_groups(estimated: Estimated) -> dict[str, float]:
-    problem = estimated.problem
-    assert problem.groups and problem.whole and problem.whole.groups
-    used = len(problem.groups)
-    return {"groups_used": used, "groups_dropped": len(problem.whole.groups) - used}
+    census = estimated.problem.census
+    return {"groups_used": census.units, "groups_dropped": census.whole_units - census.units}
 
 
 def has_pseudo_r2(estimated: Estimated) -> bool:

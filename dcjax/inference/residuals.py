@@ -12,7 +12,7 @@ import pandas as pd
 from dcjax.engine import run
 from dcjax.engine.objective import each_unit
 from dcjax.engine.tracing import Bound
-from dcjax.errors import SpecificationError, require_choice, suggestion
+from dcjax.errors import SpecificationError, require_choice
 from dcjax.estimation.signature import shift_of
 from dcjax.inference import sandwich
 from dcjax.inference.estimated import Estimated
@@ -118,18 +118,15 @@ def residuals(
     by_row = problem.maximises and problem.row_blocks is not None
     kind = (kind or ("generalized" if by_row else "response")).replace("generalised", "generalized")
     require_choice("kind", kind, KINDS)
-    problem, indices = estimated.problem, estimated.problem.formulas().model.indices
-    index = next(iter(indices)) if index is None else index
-    if index not in indices:
-        raise SpecificationError(f"There is no index `{index}`. {suggestion(index, indices)}")
+    problem = estimated.problem
+    index = problem.formulas().model.index_named(index)
     if len(problem.outcomes) > 1 and kind != "generalized":
         raise SpecificationError('With several outcomes, ask for "generalized" residuals.')
     values = _residuals(estimated, kind, index)
     if len(values) == 1:
         return aligned(problem.sample, values, [kind])[kind]
-    return aligned(
-        problem.sample, values, indices[index].labels or problem.outcomes[0].levels or ()
-    )
+    labels = problem.formulas().model.indices[index].labels or problem.outcomes[0].levels
+    return aligned(problem.sample, values, labels or ())
 
 
 def _curvature(function: Any, shared: Any, unit: Any) -> Any:

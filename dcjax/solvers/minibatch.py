@@ -16,7 +16,7 @@ from dcjax.engine import run
 from dcjax.engine.blocks import WEIGHT, Blocks
 from dcjax.engine.objective import Objective
 from dcjax.engine.tracing import Bound
-from dcjax.errors import SpecificationError
+from dcjax.errors import SpecificationError, whole_number
 from dcjax.solvers import journal
 from dcjax.solvers.progress import Log
 
@@ -39,9 +39,7 @@ def minibatch(optimiser: Any, *, size: int = 256, epochs: int = 20) -> Minibatch
         raise SpecificationError(
             f"The optimiser must come from optax, as in optax.adam(0.01), and not be {optimiser!r}."
         )
-    if not all(hasattr(n, "__index__") and n > 0 for n in (size, epochs)):
-        raise SpecificationError("`size` and `epochs` must be whole numbers above 0.")
-    return Minibatch(optimiser, int(size), int(epochs))
+    return Minibatch(optimiser, whole_number("size", size), whole_number("epochs", epochs))
 
 
 def _working(origin: Any, basis: Any, x: Any) -> Any:

@@ -32,14 +32,20 @@ def log_normal_pdf(x: ArrayLike) -> Array:
     return -0.5 * jnp.square(x) - LOG_SQRT_2PI
 
 
+def _convergents(z: Array) -> tuple[Array, ...]:
+    """Positive a0 to a3, with r_k = k a_k / a_{k-1}, so that a tail costs one division."""
+    t = 4 / (z + 4)
+    a3, a2 = t * polynomial(_NUMERATOR, t) * (1 / 3), polynomial(_DENOMINATOR, t)
+    a1 = z * a2 + 3 * a3
+    return z * a1 + 2 * a2, a1, a2, a3
+
+
 def _mills(x: Array) -> tuple[Array, ...]:
     """|x|, the hazard there, and the first three tails of its continued fraction."""
     z = jnp.where(x > 0, jnp.minimum(x, 40), -x)  # beyond 40, phi has underflowed to 0
-    t = 4 / (z + 4)
-    r3 = t * polynomial(_NUMERATOR, t) / polynomial(_DENOMINATOR, t)
-    r2 = 2 / (z + r3)
-    r1 = 1 / (z + r2)
-    return z, z + r1, r1, r2, r3
+    a0, a1, a2, a3 = _convergents(jnp.where(z > 1e150, 1e150, z))  # whose square is finite
+    r1 = a1 / a0
+    return z, z + r1, r1, 2 * a2 / a1, 3 * a3 / a2
 
 
 def _log_ndtr_terms(x: Array) -> tuple[Array, ...]:
@@ -78,9 +84,9 @@ def inverse_mills(x: ArrayLike) -> Array:
 
 @differentiable
 def _ndtr(x: Array) -> tuple[Array, ...]:
-    z, hazard, *_ = _mills(x)
-    density = jnp.exp(log_normal_pdf(z))
-    tail = density / hazard
+    z = jnp.where(jnp.abs(x) > 40, 40, jnp.abs(x))
+    (a0, a1, *_), density = _convergents(z), jnp.exp(log_normal_pdf(z))
+    tail = density * a0 / (z * a0 + a1)
     return jnp.where(x > 0, 1 - tail, tail), density, -x * density, (x**2 - 1) * density
 
 

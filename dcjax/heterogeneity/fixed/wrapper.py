@@ -7,7 +7,7 @@ from typing import Any
 
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.wrapper import Wrapper, as_model, wrapped, wraps
-from dcjax.errors import SpecificationError, require_choice, suggestion
+from dcjax.errors import SpecificationError, require_choice, whole_number
 from dcjax.heterogeneity.fixed import correction
 from dcjax.heterogeneity.fixed.form import FixedForm
 from dcjax.heterogeneity.fixed.problem import FixedProblem, Settings, build
@@ -67,8 +67,7 @@ def fixed_effects(
             'Name each column of groups once, as in dc.fixed_effects("logit", "id", "year").'
         )
     require_choice("bias_correction", bias_correction, ("auto", *correction.METHODS, None))
-    if lags is not None and not (isinstance(lags, int) and 0 <= lags <= 100):
-        raise SpecificationError("`lags` must be a whole number from 0 to 100.")
+    lags = None if lags is None else whole_number("lags", lags, 0, 100)
     if model.wrapper is not None:
         raise SpecificationError(
             f"Fixed effects cannot be added to `{model.name}`: they would absorb what varies "
@@ -79,11 +78,7 @@ def fixed_effects(
             f"Fixed effects need a likelihood for each row, and `{model.name}` has one for all the "
             f"rows of a `{model.group}`. Use dc.random_effects, or a conditional estimator."
         )
-    index = next(iter(model.indices), "") if index is None else index
-    if index not in model.indices:
-        raise SpecificationError(
-            f"`{model.name}` has no index `{index}`. {suggestion(index, model.indices)}"
-        )
+    index = model.index_named(index)
     if model.indices[index].by_level or model.indices[index].labels:
         raise SpecificationError(
             f"Fixed effects need an index that is one number, and `{index}` is a vector."
