@@ -100,7 +100,8 @@ class Groups:
 
     def differs(self, values: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         """Which rows differ from the first of their group. Rows are on the last axis."""
-        mine, first = values[..., rows], values[..., self.first[self.codes[rows]]]
+        firsts: np.ndarray = self.first[self.codes[rows]]
+        mine, first = values[..., rows], values[..., firsts]
         return (mine != first).reshape(-1, mine.shape[-1]).any(axis=0)
 
     def is_shared(self, values: np.ndarray) -> bool:

@@ -31,9 +31,6 @@ Job = tuple[Chunk, int, int]
 _COMPILED_KEPT = 128
 _LEAST_BLOCKS = 4  # fewer are not worth waking another thread for
 _CPU_OPTIONS = {
-    # JAX 0.10 would drop optimisation barriers before it fuses, and compute things many times over.
-    # Its other way of compiling a very small loop would then abort on them.
-    "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting",
     "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
 }
 _compiling: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()

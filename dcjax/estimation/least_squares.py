@@ -36,7 +36,9 @@ def solve(problem: Problem, solver: Solver) -> Optimum:
 
     def pieces(x: np.ndarray) -> Iterator[np.ndarray]:
         for units, values, slopes in residuals.scores(start + basis @ x, basis):
-            yield np.vstack([-slopes, values]) * (1 if weights is None else np.sqrt(weights[units]))
+            stacked: np.ndarray = np.vstack([-slopes, values])
+            roots: Any = 1 if weights is None else np.sqrt(weights[units])
+            yield stacked * roots
 
     def linearise(x: np.ndarray) -> np.ndarray:
         return rank.triangular_root(pieces(x - origin))

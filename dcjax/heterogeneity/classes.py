@@ -61,9 +61,9 @@ def _is_spike(problem: Problem, objective: Integral, working: np.ndarray) -> boo
     sizes = np.ones(objective.units) if groups is None else groups.sizes[objective.panels.order]
     posterior = sweep.posterior[:, sweep.done]
     rows = posterior @ sizes[sweep.done]
-    heights = np.where(posterior > 0, posterior * sweep.within[:, sweep.done], 0).sum(
-        axis=1
-    ) / np.maximum(rows, 1e-9)
+    within: np.ndarray = sweep.within[:, sweep.done]
+    totals: np.ndarray = np.where(posterior > 0, posterior * within, 0).sum(axis=1)
+    heights = totals / np.maximum(rows, 1e-9)
     excess = np.where(rows > 0.5, heights - heights[rows.argmax()], 0)
     own = (np.ptp(form.classes.positions, axis=0) > 0).sum()
     spread = np.ptp(heights[rows > 0.5])

@@ -75,7 +75,8 @@ class Search:
             prior = slice(len(natural) - form.classes.priors, None)
             if MEMBERSHIP in form.designs:
                 constant = np.array(form.designs[MEMBERSHIP].names) == "Intercept"
-                natural[prior] = np.outer(np.log(shares[:-1] / shares[-1]), constant).ravel()
+                odds: Any = shares[:-1] / shares[-1]
+                natural[prior] = np.outer(np.log(odds), constant).ravel()
             elif count > 1:
                 natural[prior] = shares
             yield working_start(layout, natural, given, (problem.held, form.fixed[1]))

@@ -192,7 +192,7 @@ class Classes:
         pinned = np.full(np.shape(self.positions), np.nan)
         for row, at, value in self.pinned:
             pinned[row, at] = value
-        where = np.where if isinstance(working, np.ndarray) else jnp.where
+        where: Any = np.where if isinstance(working, np.ndarray) else jnp.where
         return where(np.isnan(pinned), working[np.array(self.positions)], pinned)
 
     def log_priors(self, working: Array, covariates: Mapping[str, Array]) -> Array:

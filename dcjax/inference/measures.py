@@ -100,9 +100,8 @@ def overall_test(estimated: Estimated) -> Test:
     contrasts = np.linalg.qr(constants, mode="complete")[0][:, constants.shape[1] :].T
     if not len(contrasts) or root is None or estimated.optimum.weak is not None:
         raise SpecificationError("The model has no slopes with valid errors to test.")
-    both = contrasts @ np.linalg.solve(
-        whole[free], np.column_stack([estimated.optimum.working, root])[free]
-    )
+    stacked: np.ndarray = np.column_stack([estimated.optimum.working, root])
+    both = contrasts @ np.linalg.solve(whole[free], stacked[free])
     return zero_test(both[:, 0], both[:, 1:], estimated.covariance.df)
 
 

@@ -99,8 +99,8 @@ def _tendencies(plain: Problem, name: str, blocks: Blocks) -> _Tendencies:
         return [np.hstack(each) for each in zip(*pieces, strict=True)]
 
     with np.errstate(all="ignore"):
-        rising, rung, limit = zip(*map(at, points), strict=True)
-    return _Tendencies(np.min(rising, axis=0), np.max(rung, axis=0), np.abs(limit).max(axis=0))
+        rising, rung, limit = map(np.array, zip(*map(at, points), strict=True))
+    return _Tendencies(rising.min(axis=0), rung.max(axis=0), np.abs(limit).max(axis=0))
 
 
 def _extreme_groups(ways: Ways, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
