@@ -43,7 +43,8 @@ def _convergents(z: Array) -> tuple[Array, ...]:
 def _mills(x: Array) -> tuple[Array, ...]:
     """|x|, the hazard there, and the first three tails of its continued fraction."""
     z = jnp.where(x > 0, jnp.minimum(x, 40), -x)  # beyond 40, phi has underflowed to 0
-    a0, a1, a2, a3 = _convergents(jnp.where(z > 1e150, 1e150, z))  # whose square is finite
+    most = float(jnp.finfo(z.dtype).max) ** 0.5 / 2  # so that its square is finite
+    a0, a1, a2, a3 = _convergents(jnp.where(z > most, most, z))
     r1 = a1 / a0
     return z, z + r1, r1, 2 * a2 / a1, 3 * a3 / a2
 
