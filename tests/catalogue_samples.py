@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 
-def make_data(rows=900, seed=3):
+def make_data(rows=900, seed=3, slopes=0.6):
     random = np.random.default_rng(seed)
     x, z, e, v, u = random.normal(size=(5, rows))
-    index, trials = 0.2 + 0.6 * x - 0.3 * z, random.integers(40, 60, rows)
+    index, trials = 0.2 + slopes * x - 0.3 * z, random.integers(40, 60, rows)
     latent, chosen = index + e, 0.3 + 0.4 * x + z + 0.4 * e + 0.9 * v > 0
     count = random.poisson(np.exp(0.8 + index / 2) * random.gamma(3, 1 / 3, rows))
     successes = random.binomial(trials, 1 / (1 + np.exp(-index / 2)))
