@@ -1,6 +1,11 @@
-"""From a data frame to standard errors: `python benchmarks/fitting.py [job]`."""
+"""From a data frame to standard errors: `python benchmarks/fitting.py [job]`.
+
+glum has no build for Python 3.15, so `$DCJAX_GLUM_PYTHON` names an interpreter that has it.
+"""
 
 import functools
+import os
+import sys
 import warnings
 
 import numpy as np
@@ -104,7 +109,9 @@ def large_job(model):
         contenders["glum, no errors"] = lambda: glum(model)
     prepare = {"dc.fit, polars": to_polars, "dc.mle": to_arrays}
     title = f"{model.title()}, 2^20 x 20 (160 MB)"
-    return Job(title, functools.partial(large, model), contenders, repeats=2, prepare=prepare)
+    interpreters = {"glum, no errors": os.environ.get("DCJAX_GLUM_PYTHON", sys.executable)}
+    data = functools.partial(large, model)
+    return Job(title, data, contenders, repeats=2, prepare=prepare, interpreters=interpreters)
 
 
 def dcjax_heteroscedastic():

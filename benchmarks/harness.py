@@ -34,6 +34,7 @@ class Job:
     agreement: float = 0.01  # in standard errors, and relative for the errors themselves
     prepare: dict[str, Callable] = field(default_factory=dict)  # untimed steps, by contender
     programs: dict[str, Callable] = field(default_factory=dict)
+    interpreters: dict[str, str] = field(default_factory=dict)  # where a peer needs another Python
     rounds: int = 3
     # Where the peers are too slow for `repeats`. With 0, their first fit stands for a repeat.
     peer_repeats: int | None = None
@@ -68,9 +69,9 @@ def measure(job, name):
     return {"first": seconds[0], "repeat": seconds[1:], "memory": max(peaks), "answer": answer}
 
 
-def child(*arguments):
+def child(*arguments, python=sys.executable):
     environment = {key: value for key, value in os.environ.items() if "OPENBLAS_" not in key}
-    command = [sys.executable, *arguments]
+    command = [python, *arguments]
     return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
 
 
@@ -88,7 +89,9 @@ def run_rounds(key, job, script):
             outside.write_sample(job.data(0), Path(folder))
         for _ in range(job.rounds):
             for name in job.contenders:
-                runs[name].append(json.loads(child(script, "--child", key, name).splitlines()[-1]))
+                python = job.interpreters.get(name, sys.executable)
+                printed = child(script, "--child", key, name, python=python)
+                runs[name].append(json.loads(printed.splitlines()[-1]))
             for name, program in job.programs.items():
                 runs[name].append(program(Path(folder), job.repeats_for(name)))
     return runs
