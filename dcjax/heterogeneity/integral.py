@@ -18,8 +18,9 @@ from dcjax.heterogeneity.panels import Panels, halvings
 from dcjax.heterogeneity.placement import Placement
 from dcjax.heterogeneity.rules import KEYS, NUMBER, Rule
 
-# How far nodes may be from a posterior when they have just been placed, and before they move again.
-_TIGHT, _LOOSE = 0.02, 0.15
+# How far nodes may be from a posterior when they have just been placed, before they move again,
+# and before they do so in a search that only finds the way.
+_TIGHT, _LOOSE, _ROUGH = 0.02, 0.15, 0.5
 _MOST_MOVES = 30
 
 
@@ -60,6 +61,7 @@ class Integral(Objective):
         self.signs = np.ones(np.max(plan.classes.positions) + 1 + plan.classes.priors)
         self._use(rule)
         self._place(self._prior)
+        self._unplaced = self.placement
 
     @property
     def _prior(self) -> Placement:
@@ -210,8 +212,11 @@ class Integral(Objective):
         key = working.tobytes() + (b"" if basis is None else basis.tobytes())
         if (last := self._last) and key == (last[0][: len(key)] if basis is None else last[0]):
             return last[1]
-        sweep = self._run(working, basis)
         moves = self.rule.adaptive and self.moves and not np.array_equal(working, self.home)
+        if moves and self.remembers and self.placement is self._unplaced:
+            # Nodes that are still the prior's will have to move, so derivatives would be wasted.
+            self._place(self._improved(self._run(working, None), _TIGHT)[0])
+        sweep = self._run(working, basis)
         if moves and self._is_off(sweep):
             moved = self if self.remembers else copy.copy(self)
             moved._place(moved._improved(sweep, _TIGHT)[0])
@@ -223,7 +228,8 @@ class Integral(Objective):
         return sweep
 
     def _is_off(self, sweep: Sweep) -> bool:
-        return self._improved(sweep, _LOOSE)[1] > self._noise
+        slack = _ROUGH if self.remembers and not self.rule.simulated else _LOOSE
+        return self._improved(sweep, slack)[1] > self._noise
 
     def misplaced(self, working: np.ndarray) -> bool:
         return self.rule.adaptive and self._is_off(self.sweep(working))
