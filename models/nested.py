@@ -28,7 +28,9 @@ def _membership(nests: Nests) -> tuple[list[Hashable], np.ndarray]:
             '`nests` names two or more nests, as in {"fly": ["air"], "ground": ["bus", "car"]}. '
             "Each is a list of alternatives, and holds no other nest."
         )
-    alternatives = list(dict.fromkeys(label for each in nests.values() for label in each))
+    # A set has another order in each process, and a saved fit must find the same one.
+    ordered = [sorted(each, key=str) if isinstance(each, set) else each for each in nests.values()]
+    alternatives = list(dict.fromkeys(label for each in ordered for label in each))
     return alternatives, np.array([[a in each for a in alternatives] for each in nests.values()])
 
 

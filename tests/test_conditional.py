@@ -162,6 +162,16 @@ def test_mundlak_on_a_pooled_fit_is_a_clustered_wald_test_of_the_group_means():
     assert test.statistic == pytest.approx(expected.tvalues["mean"] ** 2 * 59 / 60, rel=1e-6)
 
 
+def test_mundlak_keeps_what_the_fit_holds_fixed():
+    means = PANEL.groupby("id")[["x", "d"]].transform("mean").add_prefix("mean_")
+    expected = sm.Logit(PANEL.y, sm.add_constant(PANEL[["x"]].join(means)), offset=PANEL.d / 2).fit(
+        disp=0, cov_type="cluster", cov_kwds={"groups": PANEL.id, "use_correction": False}
+    )
+    wald = expected.wald_test("mean_x = 0, mean_d = 0", scalar=True).statistic
+    test = dc.mundlak_test(dc.fit("logit", "y ~ x + d", PANEL, panel="id", fixed={"d": 0.5}))
+    assert test.statistic == pytest.approx(wald * 59 / 60, rel=1e-6)
+
+
 def test_mundlak_rejects_random_effects_only_if_they_are_related_to_a_regressor(logit):
     model = dc.random_effects("logit", "id")
     assert dc.mundlak_test(dc.fit(model, "y ~ x", PANEL)).p_value < 0.001

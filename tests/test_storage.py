@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from choice_samples import NESTS, TRIP, trips
 from conftest import make_people
 from user_models import my_probit
 
@@ -226,3 +227,27 @@ def test_a_fit_can_be_copied_and_pickling_points_to_save(people):
     assert copy.deepcopy({"fit": fit})["fit"].params.equals(fit.params)
     with pytest.raises(dc.StorageError, match=r"fit\.save"):
         pickle.dumps(fit)
+
+
+def test_a_built_in_model_that_is_given_again_must_be_the_same(path):
+    fit = dc.fit(dc.model("tobit", lower=0.5), "wage ~ x", DATA)
+    fit.save(path)
+    again = dc.load(path, dc.model("tobit", lower=0.5, upper=None))
+    pd.testing.assert_series_equal(again.predict(NEW), fit.predict(NEW))
+    for other in ("linear", "tobit", dc.model("truncated_regression", lower=0.5)):
+        with pytest.raises(dc.StorageError, match="not the one"):
+            dc.load(path, other)
+    dc.fit(my_probit, {"mean": "y ~ x", "scale": "~ female"}, DATA).save(path)
+    with pytest.raises(dc.StorageError, match="not the one"):
+        dc.load(path, "heteroscedastic_probit")
+
+
+def test_nests_may_be_sets_whose_order_differs_in_each_process(path):
+    nests = {name: set(modes) for name, modes in NESTS.items()}
+    model = dc.model("nested_logit", nests=nests, **TRIP)
+    assert model.sets.alternatives == ["bike", "car", "taxi", "bus", "rail"]
+    fit = dc.fit(model, "chosen ~ cost", data := trips())
+    fit.save(path)
+    pd.testing.assert_series_equal(dc.load(path).predict(data), fit.predict(data))
+    with pytest.raises(dc.StorageError, match="not the one"):
+        dc.load(path, dc.model("nested_logit", nests=NESTS, **TRIP))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-import copy
 import numbers
 import operator
 import re
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from formulaic.transforms import TRANSFORMS
 
 from dcjax.data import columns
 from dcjax.data.table import Table
+from dcjax.definition.snapshot import snapshot
 from dcjax.errors import DataError, SpecificationError, suggestion
 
 
@@ -38,6 +39,7 @@ _BUILTINS = {
 NAMESPACE = {**_BUILTINS, **TRANSFORMS, "C": Categories, "pd": pd, "sqrt": np.sqrt}
 del NAMESPACE["lag"]  # formulaic's takes the row above, whoever and whenever that is
 NAMESPACE["exp10"] = lambda x: np.power(10.0, x)  # formulaic 1.2 computes x ** 10
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())
 _HANDLES_MISSING = {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "nan_to_num"}
 _BACKTICKS = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
 
@@ -48,6 +50,11 @@ def _on_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
         return x * 1.0 if getattr(x, "dtype", None) == np.bool_ else x
 
     return lambda *operands: function(*map(number, operands))
+
+
+def _is_in(values: Any, among: Any) -> Any:
+    # NumPy would take a whole set for one value, which nothing equals.
+    return np.isin(values, list(among) if isinstance(among, Set | Mapping) else among)
 
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -74,8 +81,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.In: np.isin,
-    ast.NotIn: lambda left, right: ~np.isin(left, right),
+    ast.In: _is_in,
+    ast.NotIn: lambda left, right: ~_is_in(left, right),
 }
 
 
@@ -123,6 +130,8 @@ class Expression:
         # A variable of the user's called `C` or `scale` does not hide the formula's function.
         if name in context and not (called and name in NAMESPACE and not callable(context[name])):
             value = context[name]
+            # Python runs a `lazy import` when code uses its name, but not when it is looked up.
+            value = value.resolve() if isinstance(value, _LAZY_IMPORT) else value
         elif name in NAMESPACE:
             value = NAMESPACE[name]
         elif called and name in ("lag", "initial", "group_mean"):
@@ -144,7 +153,7 @@ class Expression:
                 f"`{name}` in `{self.text}` is not a column of the data. Add it to the data, so "
                 "that its rows stay matched with the others."
             )
-        return copy.copy(value) if isinstance(value, list | dict | np.ndarray) else value
+        return snapshot(value) if type(value) in (list, dict, set, np.ndarray) else value
 
     def variables_in(self, node: ast.AST) -> tuple[str, ...]:
         """The columns that a part of the expression uses, from left to right."""

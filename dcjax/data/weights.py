@@ -66,21 +66,26 @@ def choice_based(shares: Mapping[Hashable, float]) -> ChoiceBased:
     return ChoiceBased(dict(shares))
 
 
-def read_weights(sample: Sample, name: Hashable, kind: str) -> tuple[Sample, Weights]:
-    """The weights in a column, and the sample without the rows that have none."""
+def weights_in(sample: Sample, name: Hashable) -> np.ndarray:
     values = sample.numbers(name)
-    if values.min() < 0:
+    if (values < 0).any():
         raise DataError(
             f"The weights `{name}` are negative on {sample.where(values < 0)}. If such values "
             "are codes for missing, replace them with NaN."
         )
+    if len(values) and values.max() == 0:
+        raise DataError(f"No rows are left: the weights `{name}` are all zero.")
+    return values
+
+
+def read_weights(sample: Sample, name: Hashable, kind: str) -> tuple[Sample, Weights]:
+    """The weights in a column, and the sample without the rows that have none."""
+    values = weights_in(sample, name)
     if kind == "frequency" and (fractional := values != np.rint(values)).any():
         raise DataError(
             f"Frequency weights count repeated rows, but `{name}` is not a whole number on "
             f'{sample.where(fractional)}. For survey weights use weight_type="sampling".'
         )
-    if values.max() == 0:
-        raise DataError(f"No rows are left: the weights `{name}` are all zero.")
     if values.min() == 0:
         note = Note(f"{counted((values == 0).sum(), 'row')} dropped for a zero weight in `{name}`.")
         sample, values = sample.keeping(values > 0, note), values[values > 0]

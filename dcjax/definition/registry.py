@@ -10,7 +10,10 @@ from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import Any
 
+import numpy as np
+
 from dcjax.definition.likelihood import Likelihood
+from dcjax.definition.snapshot import snapshot
 from dcjax.errors import DcjaxWarning, DefinitionError, SpecificationError, quoted, suggestion
 
 _models: dict[str, Callable[..., Any]] = {}
@@ -55,7 +58,7 @@ def model(name: str, /, **settings: Any) -> Likelihood:
     entry = _installed().get(name)
     if entry is None:
         raise SpecificationError(f"There is no model `{name}`. {suggestion(name, list_models())}")
-    signature = inspect.Signature() if isinstance(entry, Likelihood) else inspect.signature(entry)
+    signature = _signature(entry)
     try:
         signature.bind(**settings)
     except TypeError as error:
@@ -66,8 +69,21 @@ def model(name: str, /, **settings: Any) -> Likelihood:
     if isinstance(entry, Likelihood):
         return entry
     made = copy.copy(entry(**settings))
-    made.name, made.origin = name, (name, settings)
+    made.name, made.origin = name, (name, snapshot(settings))
     return made
+
+
+def _signature(entry: Callable[..., Any]) -> inspect.Signature:
+    return inspect.Signature() if isinstance(entry, Likelihood) else inspect.signature(entry)
+
+
+def is_made_by(made: Likelihood, name: str, settings: dict[str, Any]) -> bool:
+    """Whether a model is the registered one of this name, with these settings."""
+    if made.origin is None or made.origin[0] != name:
+        return False
+    usual = {key: each.default for key, each in _signature(_installed()[name]).parameters.items()}
+    ours, theirs = usual | made.origin[1], usual | settings
+    return all(np.array_equal(ours.get(key), theirs.get(key)) for key in ours | theirs)
 
 
 def list_models() -> list[str]:

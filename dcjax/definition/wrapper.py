@@ -9,6 +9,7 @@ from typing import Any
 from dcjax.definition import registry
 from dcjax.definition.arguments import Instruments
 from dcjax.definition.likelihood import Likelihood
+from dcjax.definition.snapshot import snapshot
 from dcjax.errors import SpecificationError
 
 # The functions that wrap, by name, so that a saved fit can be wrapped again.
@@ -58,6 +59,6 @@ def wrapped(model: Likelihood, wrapper: Wrapper, name: str, /, **settings: Any) 
         raise SpecificationError(f"dc.{name} needs a likelihood, and `{model.name}` is not one.")
     made, plain = copy.copy(model), model.plain
     made.name, made.wrapper, made.inside = f"{name}({model.name})", wrapper, plain
-    made.wrappings = [*model.wrappings, (name, settings)]
+    made.wrappings = [*model.wrappings, (name, snapshot(settings))]
     made.kinds = plain.kinds | {k: Instruments(text) for k, text in wrapper.formulas.items()}
     return made

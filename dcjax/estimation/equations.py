@@ -22,6 +22,7 @@ from dcjax.data.units import Groups
 from dcjax.definition.arguments import Alternative, Column, Given, Index, Instruments, Sized
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.outcomes import Encoded
+from dcjax.definition.snapshot import snapshot_fields
 from dcjax.errors import (
     DataError,
     LimitError,
@@ -45,6 +46,9 @@ class Formulas:
     offset: ByIndex
     exposure: ByIndex
     context: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        snapshot_fields(self, "formula", "offset", "exposure")
 
     @property
     def texts(self) -> list[str]:

@@ -80,14 +80,19 @@ def _is_leaf(node: Any) -> bool:
     return isinstance(node, list) and bool(node) and all(isinstance(x, numbers.Real) for x in node)
 
 
+def _is_dict(node: Any) -> bool:
+    """A dict or a frozendict, and not a class of the user's."""
+    return isinstance(node, Mapping) and type(node).__module__ == "builtins"
+
+
 def in_order(tree: Any) -> Any:
     """JAX sorts the keys of a dict, but results should list parameters as they were written."""
-    if type(tree) is dict:
+    if _is_dict(tree):
         return OrderedDict((key, in_order(value)) for key, value in tree.items())
     return jax.tree.map(
-        lambda node: in_order(node) if type(node) is dict else node,
+        lambda node: in_order(node) if _is_dict(node) else node,
         tree,
-        is_leaf=lambda node: type(node) is dict or _is_leaf(node),
+        is_leaf=lambda node: _is_dict(node) or _is_leaf(node),
     )
 
 

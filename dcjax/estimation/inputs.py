@@ -14,6 +14,7 @@ from dcjax.data.sample import Sample
 from dcjax.data.table import Table
 from dcjax.data.units import Groups
 from dcjax.data.weights import ChoiceBased, Weights, read_weights
+from dcjax.definition.snapshot import snapshot_fields
 from dcjax.engine.blocks import WEIGHT, Blocks, Source
 from dcjax.engine.devices import Devices
 from dcjax.engine.objective import Objective, Part, each_unit
@@ -38,6 +39,9 @@ class Options:
     panel: Hashable | None = None
     rows: np.ndarray | None = None  # positions in the table to keep to
     devices: Devices | None = None
+
+    def __post_init__(self) -> None:
+        snapshot_fields(self, "start", "fixed")
 
 
 def select_rows(

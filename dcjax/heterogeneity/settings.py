@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dcjax.definition.snapshot import snapshot_fields
 from dcjax.heterogeneity.variation import MEMBERSHIP
 
 # A formula for every random coefficient, or one for each of some.
@@ -26,6 +27,9 @@ class Coefficients:
     spreads: ByCoefficient
     components: Mapping[str, str]
     shared: bool
+
+    def __post_init__(self) -> None:
+        snapshot_fields(self, "means", "spreads")
 
 
 @dataclass(frozen=True)

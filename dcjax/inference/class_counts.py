@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from dcjax.definition.wrapper import WRAPPERS
-from dcjax.errors import ConvergenceError, SpecificationError
+from dcjax.errors import ConvergenceError, SpecificationError, whole_number
 from dcjax.estimation.search import Solver, estimate
 from dcjax.inference.estimated import Estimated
 from dcjax.inference.posterior import mixed
@@ -55,7 +55,9 @@ def table(estimated: Estimated, classes: int | Sequence[int] | None) -> pd.DataF
     if problem.fixed.any():
         raise SpecificationError("A table of classes needs a fit in which nothing is `fixed`.")
     most = len(form.classes) + 1 if classes is None else classes
-    counts = list(most) if isinstance(most, Sequence) else list(range(1, most + 1))
+    counts = (
+        [*most] if isinstance(most, Iterable) else [*range(1, whole_number("classes", most) + 1)]
+    )
     lines = pd.DataFrame(
         [_line(estimated, count) for count in counts], pd.Index(counts, name="classes")
     )

@@ -25,7 +25,9 @@ class _Pooled(Wrapper):
     """It only carries the request for group means."""
 
     def wrap(self, plain: Problem, recipe: Any) -> Problem:
-        return recipe._bind(plain.sample.table) if recipe.options.fixed else plain
+        if not recipe.options.fixed:
+            return plain
+        return recipe.bound(recipe.equations(plain.sample.table, plain.derived))
 
 
 def _with_means(problem: Problem, group: Any) -> Problem:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dcjax.definition.snapshot import snapshot_fields
 from dcjax.errors import (
     DataError,
     SpecificationError,
@@ -40,6 +41,9 @@ class Where:
     like: Mapping[Hashable, Hashable] | None = None
     without: Any = None
     conditional: Any = None
+
+    def __post_init__(self) -> None:
+        snapshot_fields(self, "at", "by", "hold", "like", "without")
 
     @property
     def columns(self) -> list[Hashable]:

@@ -16,6 +16,7 @@ from dcjax.data.factors import Factor
 from dcjax.data.sample import Sample
 from dcjax.data.table import Table
 from dcjax.data.units import Groups
+from dcjax.data.weights import weights_in
 from dcjax.engine.blocks import WEIGHT, Blocks, Source
 from dcjax.engine.devices import Devices, using
 from dcjax.errors import DataError, SpecificationError, suggestion
@@ -364,7 +365,7 @@ def _rows(
     sample = problem.derived.settled(sample)
     if weights and sets and weights.column is None and sample.size:
         return sample, _choice_based(problem, sample, sets.situation)
-    return sample, None if column is None else sample.numbers(column)
+    return sample, None if column is None else weights_in(sample, column)
 
 
 def _choice_based(problem: Problem, sample: Sample, situation: str) -> np.ndarray:

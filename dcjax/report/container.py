@@ -36,6 +36,10 @@ def encode(value: Any) -> Any:
             return [encode(element) for element in value]
         case tuple():
             return {"tuple": encode(list(value))}
+        case set() | frozenset():
+            return {"set": encode(sorted(value, key=repr))}
+        case range():
+            return {"range": [value.start, value.stop, value.step]}
         case dict():
             return {"dict": [[encode(key), encode(each)] for key, each in value.items()]}
         case np.ndarray() if value.dtype.kind in _DTYPES:
@@ -58,6 +62,10 @@ def decode(value: Any) -> Any:
             return float(text)
         case {"tuple": elements}:
             return tuple(decode(elements))
+        case {"set": elements}:
+            return set(decode(elements))
+        case {"range": limits}:
+            return range(*limits)
         case {"dict": pairs}:
             return dict(decode(pairs))
         case {"array": [kind, shape, data]}:

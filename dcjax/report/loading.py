@@ -18,6 +18,7 @@ from dcjax.data.fingerprint import Fingerprint, Variable
 from dcjax.data.table import Table
 from dcjax.data.weights import ChoiceBased, Weights
 from dcjax.definition import parameters, registry
+from dcjax.definition.arguments import Alternative
 from dcjax.definition.layout import Layout
 from dcjax.definition.likelihood import Likelihood
 from dcjax.definition.outcomes import Encoded
@@ -119,14 +120,12 @@ def restore(
         fingerprint=Fingerprint(*sample["fingerprint"]),
         variables={name: Variable(*each) for name, each in sample["variables"].items()},
     )
-    if saved["probe"] is not None and (now := probe(problem, optimum.working)) is not None:
-        same = now.shape == saved["probe"].shape and np.allclose(
-            now, saved["probe"], 1e-8, equal_nan=True
-        )
-        if not same:
-            raise StorageError(
-                f"The function given is not the one that `{problem.title}` was fitted with."
-            )
+    if (before := saved["probe"]) is not None:
+        now = probe(problem, optimum.working)
+        same = np.shape(now) == before.shape and np.allclose(now, before, 1e-8, equal_nan=True)
+        # A fit by dc.mle may be loaded without its `predict`.
+        if not same and (now is not None or problem.form is not None):
+            raise _another(saved)
     chosen = saved["covariance"]
     covariance = Covariance(
         **{**chosen, "kind": _kind(chosen["kind"]), "notes": tuple(_notes(chosen["notes"]))}
@@ -134,18 +133,30 @@ def restore(
     return Estimated(problem, optimum, covariance, saved["memo"])
 
 
+def _another(saved: Mapping[str, Any]) -> StorageError:
+    return StorageError(
+        f"The model or function given is not the one that `{saved['title']}` was fitted with."
+    )
+
+
 def _formulas(
     saved: Mapping[str, Any], model: Any, options: Options, functions: Mapping[str, Any]
 ) -> tuple[Layout, dict[str, Any]]:
     part = saved["formulas"]
-    if model is None and part["model"] and part["model"][0] in registry.list_models():
-        model = registry.model(part["model"][0], **part["model"][1])
+    origin = part["model"] if part["model"] and part["model"][0] in registry.list_models() else None
+    if model is None and origin:
+        model = registry.model(origin[0], **origin[1])
     if not isinstance(model, Likelihood):
         raise StorageError(
             f"A saved fit holds no code, and `{saved['title']}` is not a registered model. Give it "
             "again, as in dc.load(path, model)."
         )
     model = model.plain
+    listed = model.takes(Alternative) and model.sets and model.sets.alternatives
+    if (listed and list(listed) != list(part["alternatives"] or ())) or (
+        origin and saved["probe"] is None and not registry.is_made_by(model, *origin)
+    ):
+        raise _another(saved)
     for name, settings in part["wrappers"]:
         model = WRAPPERS[name](model, **settings)
     known = {name: trust.known_value(text) for name, text in part["known"].items()}
