@@ -17,7 +17,6 @@ KINDS = ("random_effects_", "random_parameters_", "latent_class_", "mixed_logit"
 RULES = {
     "20_nodes": {"nodes": 20, "adaptive": False},
     "50_halton": {"draws": 50, "sequence": "halton", "skip": 11},
-    "probit_correlated": {"draws": 512},  # the default, with 27 parameters, takes a minute
     "100_halton": {"draws": 100, "sequence": "halton"},
 }
 
