@@ -59,6 +59,8 @@ def clean(column: pd.Series) -> pd.Series:
     if held_as in ("date", "datetime"):
         return pd.to_datetime(column)
     codes, labels = pd.factorize(column)
+    if held_as == "period":
+        return _categories(codes, labels, ordered=True, sort=True)
     return from_text(codes, labels)
 
 

@@ -17,6 +17,7 @@ from dcjax.data.units import time_order
 from dcjax.definition.arguments import ChoiceSets
 from dcjax.errors import DataError, SpecificationError
 
+Period = tuple[str | None, float]  # a unit of dates, and one period's length
 _CALL = re.compile(
     r"`[^`]*`|(?<![\w.])(lag|initial|group_mean)\(\s*(\w+|`[^`]+`)\s*(?:,\s*([1-9]\d*)\s*)?\)"
 )
@@ -36,7 +37,7 @@ class Derived:
     group: Hashable | None = None
     time: Hashable | None = None
     terms: Mapping[str, tuple[str, str, int]] = field(default_factory=dict)
-    period: tuple[str | None, float] | None = None  # a unit of dates, and one period's length
+    period: Period | None = None
 
     @classmethod
     def of(
@@ -47,6 +48,7 @@ class Derived:
         group: Hashable | None,
         time: Hashable | None,
         context: Mapping[str, Any],
+        period: Period | None,
     ) -> Derived:
         texts = [text for text in texts if isinstance(text, str)]
         terms = {
@@ -55,7 +57,6 @@ class Derived:
             for call in (match.groups() for match in _CALL.finditer(text) if match[1])
             if not callable(context.get(call[0]))
         }
-        period = None
         for name, (function, _, _) in terms.items():
             if function != "group_mean" and time is None:
                 raise SpecificationError(f"`{name}` needs the column of periods, as `time=`.")
@@ -128,7 +129,8 @@ class Derived:
                 found = order[np.diff(groups[order], prepend=-1) != 0]
                 at = pd.Index(groups[found]).get_indexer(groups)
             else:
-                assert self.period is not None
+                if self.period is None:  # the fit's own data had the column
+                    raise table.no_column(_name(function, column, str(periods)))
                 found, clock = (
                     order,
                     np.round(_clock(rows, self.time, self.period[0]) / self.period[1], 4),
@@ -147,14 +149,14 @@ class Derived:
 
 def _clock(sample: Sample, time: Hashable, unit: str | None) -> np.ndarray:
     column = sample.column(time)
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return column.array.asi8.astype(float)
+    if columns.is_categorical(column) and isinstance(column.cat.categories, pd.PeriodIndex):
+        return column.cat.categories.asi8[column.cat.codes].astype(float)
     if unit is None:
         return sample.numbers(time)
     return column.dt.tz_localize(None).to_numpy().astype(_LINEAR[unit]).astype(float)
 
 
-def _period(table: Table, time: Hashable) -> tuple[str | None, float]:
+def _period(table: Table, time: Hashable) -> Period:
     """The shortest time between two periods in the data, which every other is a multiple of."""
     sample, unit = Sample.complete(table, [time]), None
     if sample.column(time).dtype.kind == "M":

@@ -107,7 +107,9 @@ class Table:
         """This table with more columns, or with some replaced."""
         table, new = copy.copy(self), [name for name in added if name not in self]
         table.names, table._counts = [*self.names, *new], self._counts + Counter(new)
-        table._cleaned = {**self._cleaned, **{name: pd.Series(v) for name, v in added.items()}}
+        # Making a Series of a Series would lose its `attrs`.
+        made = {name: v if isinstance(v, pd.Series) else pd.Series(v) for name, v in added.items()}
+        table._cleaned = {**self._cleaned, **made}
         table.finite = {name: known for name, known in self.finite.items() if name not in added}
         return table
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dcjax.data.derived import Derived
+from dcjax.data.derived import Derived, Period
 from dcjax.data.design import Values
 from dcjax.data.sample import Sample
 from dcjax.data.table import Table
@@ -55,6 +55,7 @@ class FormulaRecipe:
     model: Likelihood
     written: Formulas
     options: Options
+    period: Period | None = None  # of lags, once known: other rows might suggest another
 
     def respecified(
         self, model: Likelihood, formula: Any, names: Mapping[str, Any]
@@ -90,7 +91,9 @@ class FormulaRecipe:
             not model.sets and model.group,
         )
         group, time = next(filter(None, groups_by), None), model.time or options.time
-        return Derived.of(self.texts, table, model.sets, group, time, self.written.context)
+        return Derived.of(
+            self.texts, table, model.sets, group, time, self.written.context, self.period
+        )
 
     def equations(self, table: Table, derived: Derived) -> Equations:
         return Equations(self.model, self.written, table, derived)
@@ -123,7 +126,8 @@ class FormulaRecipe:
             equations.alternatives,
         )
         # Only the names that the formulas use are kept, and as they are now.
-        recipe = replace(self, written=replace(self.written, context=equations.context))
+        written = replace(self.written, context=equations.context)
+        recipe = replace(self, written=written, period=equations.derived.period)
         assemble = functools.partial(_assemble, recipe, equations, form)
         problem = _informative(recipe, assemble, rows) if model.selection else assemble(*rows)
         problem.notes[:0] = [

@@ -18,7 +18,7 @@ from dcjax.definition.snapshot import snapshot_fields
 from dcjax.engine.blocks import WEIGHT, Blocks, Source
 from dcjax.engine.devices import Devices
 from dcjax.engine.objective import Objective, Part, each_unit
-from dcjax.engine.tracing import Bound, spec
+from dcjax.engine.tracing import Bound
 from dcjax.errors import SpecificationError, require_choice
 from dcjax.limits import require_memory
 
@@ -79,10 +79,6 @@ def sources(designs: Mapping[str, Design], values: Values) -> dict[str, Source]:
         name: Source(design.shape, functools.partial(design.pieces, values))
         for name, design in designs.items()
     }
-
-
-def specs(inputs: Mapping[str, Source], length: tuple[int, ...] = ()) -> dict[str, Any]:
-    return {name: spec(length + source.shape) for name, source in inputs.items()}
 
 
 def _numbers(inputs: Mapping[str, Source]) -> int:

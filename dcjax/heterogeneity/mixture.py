@@ -84,10 +84,10 @@ class Mixture(Wrapper):
             raise SpecificationError(f"{quoted(absent)} cannot be random. {plain.notes[-1].text}")
 
         def call_on(objective: Any, unit: int, working: np.ndarray) -> Any:
-            first = unit if groups is None else groups.first[unit]
-            observation = first if plain.groups is None else plain.groups.codes[first]
             base = np.asarray(form.classes.parameters(working))[0, : len(plain.omitted)]
-            return plain.call_on(plain.objective, int(observation), base)
+            own = np.flatnonzero(objective.owners(plain) == unit)
+            finite = np.isfinite(plain.objective.contributions(base)[own])
+            return plain.call_on(plain.objective, int(own[finite.argmin()]), base)
 
         def again(method: Any, argument: np.ndarray) -> Problem:
             return self.wrap(method(argument), recipe)

@@ -11,6 +11,7 @@ import uuid
 import zlib
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,12 @@ def encode(value: Any) -> Any:
             return {"series": encode([value.tolist(), value.index.tolist()])}
         case pd.Interval():
             return {"interval": encode([value.left, value.right, value.closed])}
+        case pd.Period():
+            return {"period": [value.ordinal, value.freqstr]}
+        case datetime.datetime(tzinfo=ZoneInfo(key=zone)):
+            return {"time": value.isoformat(), "zone": zone}
+        case datetime.timedelta():
+            return {"duration": pd.Timedelta(value).isoformat()}
         case datetime.date() | np.datetime64():
             return {"time": pd.Timestamp(value).isoformat()}
     raise TypeError(type(value).__name__)
@@ -74,6 +81,12 @@ def decode(value: Any) -> Any:
             return pd.Series(*decode(parts)[:2])
         case {"interval": parts}:
             return pd.Interval(*decode(parts))
+        case {"period": [ordinal, frequency]}:
+            return pd.Period(ordinal=ordinal, freq=frequency)
+        case {"duration": text}:
+            return pd.Timedelta(text)
+        case {"time": text, "zone": zone}:
+            return pd.Timestamp(text).tz_convert(zone)
         case {"time": text}:
             return pd.Timestamp(text)
         case dict():

@@ -192,7 +192,9 @@ def _formulas(
     )
     if model.wrapper is not None:
         form = model.wrapper.restore(form, fixed, saved["optimum"]["state"])
-    recipe = FormulaRecipe(model, replace(written, context=equations.context), options)
+    recipe = FormulaRecipe(
+        model, replace(written, context=equations.context), options, derived.period
+    )
     return form.layout, {
         "recipe": recipe,
         "form": form,

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from dcjax.data import trust
-from dcjax.data.columns import is_numeric
+from dcjax.data.columns import is_categorical, is_numeric
 from dcjax.data.expression import NAMESPACE
 from dcjax.data.weights import ChoiceBased
 from dcjax.engine import run
@@ -110,7 +110,8 @@ def rows(problem: Problem) -> dict[str, Any]:
             )
         else:
             codes, levels = pd.factorize(column, sort=True)
-            columns[name] = codes, levels.tolist(), getattr(column.dtype, "ordered", None)
+            declared = is_categorical(column) and not column.attrs.get("text")
+            columns[name] = codes, levels.tolist(), column.cat.ordered if declared else None
     return columns
 
 
