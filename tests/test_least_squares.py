@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
-from conftest import assert_same
+from conftest import assert_same, make_people
 from scipy.optimize import curve_fit
 from statsmodels.sandbox.regression.gmm import IV2SLS
 
@@ -90,3 +90,12 @@ def test_nonlinear_least_squares_by_formula_and_by_function(people):
         "wage ~ Intercept + b * age", people, start={"Intercept": 0.0, "b": 0.0}, cov="robust"
     )
     np.testing.assert_allclose(line.se, smf.ols("wage ~ age", people).fit(cov_type="HC0").bse)
+
+
+@pytest.mark.parametrize(("model", "outcome"), [("ols", "wage"), ("linear_probability", "y")])
+def test_the_chow_test_is_a_robust_wald_test_of_interactions(model, outcome):
+    data = make_people()
+    peer = smf.ols(f"{outcome} ~ x * female", data).fit(cov_type="HC0")
+    expected = peer.wald_test("female = 0, x:female = 0", use_f=False, scalar=True).statistic
+    found = dc.fit(model, f"{outcome} ~ x", data).chow_test("female")
+    assert found.statistic == pytest.approx(expected, rel=1e-6)

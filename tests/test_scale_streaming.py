@@ -241,3 +241,15 @@ def test_files_that_are_missing_not_parquet_or_changed(data, tmp_path):
     data[:900].to_parquet(path)
     with pytest.raises(dc.DataError, match="have changed"):
         fit.margins()
+
+
+def test_a_conditional_fit_counts_and_recognises_the_groups_that_it_leaves_out(
+    data, streamed, tmp_path
+):
+    data.loc[data.id >= 170, "y"] = 0  # so that the last batch has nothing to say
+    model = dc.model("conditional_fe_logit", group="id")
+    fit = dc.fit(model, "y ~ x", streamed(data))
+    constant = data.groupby("id").y.nunique() == 1
+    assert fit.fit_measures()["groups_dropped"] == constant.sum()
+    fit.save(tmp_path / "fit")
+    assert_equal(dc.load(tmp_path / "fit", data=data), dc.fit(model, "y ~ x", data))

@@ -14,7 +14,8 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from choice_samples import NESTS, TRIP, trips
-from conftest import make_people
+from conftest import assert_same, make_people
+from panel_samples import make_panel
 from user_models import my_probit
 
 import dcjax as dc
@@ -251,3 +252,59 @@ def test_nests_may_be_sets_whose_order_differs_in_each_process(path):
     pd.testing.assert_series_equal(dc.load(path).predict(data), fit.predict(data))
     with pytest.raises(dc.StorageError, match="not the one"):
         dc.load(path, dc.model("nested_logit", nests=NESTS, **TRIP))
+
+
+PANEL = make_panel().sample(frac=0.9, random_state=0)
+YEARS = pd.to_datetime((PANEL.t + 2000).astype(str))
+PERIODS = {
+    "waves": 2 * PANEL.t + 1990,
+    "quarters": pd.PeriodIndex.from_ordinals(PANEL.t, freq="Q"),
+    "dates": YEARS,
+    "zoned": (pd.Timestamp("2020-03-27") + pd.to_timedelta(PANEL.t, "D")).dt.tz_localize("CET"),
+}
+
+
+@pytest.mark.parametrize("kind", PERIODS)
+def test_a_fit_with_lags_predicts_after_saving_its_rows_or_refitting(kind, path):
+    earlier = PANEL[["id", "t", "x"]].assign(t=PANEL.t + 1).rename(columns={"x": "before"})
+    rows = PANEL.merge(earlier, how="left")
+    expected = smf.logit("y ~ before", rows).fit(disp=0).predict(rows)
+    data = PANEL.assign(t=PERIODS[kind])
+    fit = dc.fit("logit", "y ~ lag(x)", data, panel="id", time="t")
+    fit.save(path, data=True)
+    for other in (fit, fit.refit(), dc.load(path)):
+        np.testing.assert_allclose(other.predict(data), expected, rtol=1e-7)
+
+
+def test_rows_are_saved_with_each_kind_of_label(path):
+    data = DATA.assign(
+        declared=pd.Categorical(DATA.plan, ["c", "a", "b"]),
+        words=np.where(DATA.female, "true", "false"),
+        wait=pd.to_timedelta(DATA.copies, "D"),
+    )
+    formula = "y ~ declared + words + C(wait)"
+    dc.fit("logit", formula, data).save(path, data=True)
+    expected = smf.logit("y ~ declared + female + C(copies)", data).fit(disp=0, cov_type="HC0")
+    found = dc.load(path).with_cov("robust")
+    np.testing.assert_allclose(sorted(found.se), sorted(expected.bse), rtol=1e-6)
+    assert "words" in found.params
+
+
+@pytest.mark.parametrize(
+    ("model", "formula"),
+    [
+        ("logit", "y ~ x + group_mean(x)"),
+        ("heckman", {"outcome": "wage ~ age", "selection": "y ~ x + female"}),
+    ],
+)
+def test_the_fits_own_rows_are_recognised_in_any_order(model, formula, path):
+    fit = dc.fit(model, formula, DATA, panel="firm")
+    fit.save(path)
+    assert_same(dc.load(path, data=DATA[::-1]).with_cov("robust"), fit.with_cov("robust"))
+
+
+def test_a_curve_is_made_again_from_its_formula(path):
+    dc.nls("wage ~ a + b * x", DATA, start={"a": 0.0, "b": 1.0}).save(path, data=True)
+    expected = smf.ols("wage ~ x", DATA).fit()
+    np.testing.assert_allclose(dc.load(path).predict(NEW), expected.predict(NEW), rtol=1e-7)
+    np.testing.assert_allclose(dc.load(path).residuals(), expected.resid, atol=1e-8)

@@ -108,8 +108,9 @@ class Derived:
     def _means(self, sample: Sample, column: str) -> pd.Series:
         means = np.full(len(sample.table), np.nan)
         if sample.size:
-            codes = sample.codes(self.group)[0]
-            sums = np.bincount(codes, sample.numbers(column))
+            codes, values = sample.codes(self.group)[0], sample.numbers(column)
+            order = np.argsort(values)  # so that not even rounding depends on that of the rows
+            sums = np.bincount(codes[order], values[order])
             means[sample.positions] = (sums / np.bincount(codes))[codes]
         series = pd.Series(means)
         series.attrs["derived"] = True

@@ -168,8 +168,9 @@ class Table:
     def known_finite(self, name: Hashable) -> bool:
         """A quick test that most columns pass: plain numbers, none missing or infinite."""
         if name not in self.finite:
-            values = self.arrays[name] if name in self.arrays else self.column(name).values
-            plain = isinstance(values, np.ndarray) and values.dtype.kind in "iufb"
+            held = self.arrays[name] if name in self.arrays else self.column(name)
+            plain = isinstance(held.dtype, np.dtype) and held.dtype.kind in "iufb"
+            values = held.to_numpy() if plain and isinstance(held, pd.Series) else held
             self.finite[name] = plain and columns.all_finite(values)
         return self.finite[name]
 

@@ -35,7 +35,7 @@ def _indices(problem: Problem) -> Iterator[_Index]:
         if design is None or not design.width:
             continue
         if name in problem.selectors:
-            chosen = problem.outcomes[problem.selectors[name]].values == 1
+            chosen = problem.outcomes[problem.selectors[name][1]].values == 1
             sample, values = (
                 sample.keeping(chosen),
                 {n: values[n][..., chosen] for n in design.factors},

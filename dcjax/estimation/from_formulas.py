@@ -178,7 +178,8 @@ def _informative(recipe: FormulaRecipe, assemble: Any, rows: Part) -> Problem:
             "column names groups of several rows."
         )
     problem = assemble(*rows.keeping(kept[groups.codes], recipe))
-    problem.whole = replace(problem, **rows._asdict())
+    everyone = functools.partial(problem.on_table, informative=False)
+    problem.whole = replace(problem, **rows._asdict(), on_table=everyone)
     if not kept.all():
         lost = counted(rows.sample.size - problem.sample.size, "row")
         text = f"{counted((~kept).sum(), 'group')} of `{groups.name}` ({lost}) left out"
@@ -224,7 +225,12 @@ def _as_given(model: Likelihood, outcomes: tuple[Encoded, ...]) -> Any:
 
 
 def _on_table(
-    recipe: FormulaRecipe, equations: Equations, form: Parameterised, table: Table, count: int
+    recipe: FormulaRecipe,
+    equations: Equations,
+    form: Parameterised,
+    table: Table,
+    count: int,
+    informative: bool = True,
 ) -> Problem | None:
     """With the levels and state that were learnt. It can be evaluated, but has no starts."""
     equations = reading(equations, table)
@@ -233,7 +239,7 @@ def _on_table(
         raise DataError("The outcome has other levels in one part of the data than in the rest.")
     rows = rows._replace(values=equations.learn(rows.sample, again=True))
     kept: Any = rows.sample.positions < count if count < len(table) else np.True_
-    if recipe.model.selection and rows.groups is not None:
+    if informative and recipe.model.selection and rows.groups is not None:
         kept = kept & _informative_groups(recipe, rows)[rows.groups.codes]
     if not kept.any():
         return None
@@ -330,7 +336,7 @@ def _laid_out(
         shared=equations.shared,
         on_outcomes=on_outcomes,
         on_table=functools.partial(_on_table, recipe, equations, form),
-        selectors={name: by for name, (_, by) in equations.selected.items()},
+        selectors=equations.selected,
     )
 
 

@@ -99,8 +99,8 @@ class Problem:
     shared: frozenset[str] = frozenset()  # variables that are the same throughout a choice set
     # The same problem with other outcomes, given as coded values of shape (outcomes, rows).
     on_outcomes: Callable[[np.ndarray], Problem] | None = None
-    # For each index that is seen only on selected rows, the outcome that selects them.
-    selectors: Mapping[str, int] = field(default_factory=dict)
+    # For each index that is seen only on selected rows, its outcome and the one that selects.
+    selectors: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     # The same likelihood on the first so many rows of another table. None if it uses none of them.
     on_table: Callable[[Table, int], Problem | None] | None = None
     # The problem before groups that say nothing of the parameters were left out.
@@ -177,7 +177,12 @@ class Problem:
     @cached_property
     def fingerprint(self) -> Fingerprint:
         whole = self.whole or self
-        return Fingerprint.of(whole.sample, whole.columns, whole.outcomes, whole.weights)
+        outcomes = list(whole.outcomes)
+        for own, by in self.selectors.values():  # filler depends on the order of the rows
+            outcomes[own] = replace(
+                outcomes[own], values=outcomes[own].values * outcomes[by].values
+            )
+        return Fingerprint.of(whole.sample, whole.columns, outcomes, whole.weights)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:

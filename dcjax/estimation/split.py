@@ -38,6 +38,12 @@ class Split:
         )
         self._kept: list[Problem] | None = None
 
+    @cached_property
+    def whole(self) -> Split:
+        """With the groups that say nothing of the parameters."""
+        pilot = self.pilot.whole
+        return self if pilot is None else Split(self.shares, self.reading, self.table, pilot)
+
     def bound(self, table: Table) -> Problem | None:
         assert self.pilot.on_table is not None
         with using(self.pilot.devices):
@@ -232,7 +238,8 @@ class SplitProblem(Problem):
 
     @cached_property
     def census(self) -> Census:
-        return self.split.census
+        whole = self.split.whole.census
+        return self.split.census._replace(whole=whole.used, whole_units=whole.units)
 
     @cached_property
     def nobs(self) -> int:
@@ -244,7 +251,7 @@ class SplitProblem(Problem):
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return self.split.merged(lambda problem: problem.fingerprint, Fingerprint.merged)
+        return self.split.whole.merged(lambda problem: problem.fingerprint, Fingerprint.merged)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:

@@ -72,8 +72,9 @@ def _subsample(pooled: Estimated, rows: np.ndarray, name: str) -> Estimated:
     start = pooled.optimum.working
     for at, relation in problem.relations.items():
         start = start - start[at] * relation
+    problem = problem.starting_at(start)  # and the search leaves its objective in this copy
     try:
-        optimum = estimate(problem.starting_at(start), Solver())
+        optimum = estimate(problem, Solver())
     except ConvergenceError as error:
         raise type(error)(f"In the subsample {name}: {error}", error.params, error.loglik) from None
-    return Estimated(problem, optimum, covariance(problem, optimum, "observed"))
+    return Estimated(problem, optimum, covariance(problem, optimum, problem.cov))
