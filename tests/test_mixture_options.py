@@ -151,3 +151,25 @@ def test_drawn_shares_of_a_mixed_logit_have_about_the_errors_of_the_delta_method
     fit = dc.fit(model, "chosen ~ price + quality", SHOPPERS)
     drawn = fit.with_cov(dc.krinsky_robb(1_000)).margins()
     np.testing.assert_allclose(drawn.se, fit.margins().se, rtol=0.1)
+
+
+def test_the_scale_of_sampling_weights_changes_nothing():
+    model = dc.random_parameters("logit", "x", "id")
+    small, large = (
+        dc.fit(model, "b ~ x", PANEL.assign(w=PANEL.copies * scale), weights="w")
+        for scale in (0.37, 1000)
+    )
+    assert_same(large, small, 1e-4)
+    for name in ("draws", "simulation_error"):
+        assert large.fit_measures()[name] == pytest.approx(small.fit_measures()[name], rel=1e-2)
+
+
+def test_odds_ratios_need_utility_in_its_own_units():
+    logit = dc.model("conditional_logit", **SETS)
+    mixed = dc.random_parameters(logit, "quality", "id", nodes=12)
+    for model in (logit, mixed):
+        fit = dc.fit(model, "chosen ~ price + quality", SHOPPERS)
+        assert fit.odds_ratios().params["price"] == pytest.approx(np.exp(fit.params["price"]))
+    in_money = dc.model("conditional_logit", price="price", **SETS)
+    with pytest.raises(dc.SpecificationError, match="not logarithms of odds"):
+        dc.fit(in_money, "chosen ~ price + quality", SHOPPERS).odds_ratios()

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import make_people
 from scipy.optimize import minimize_scalar
 
 import dcjax as dc
@@ -50,3 +51,16 @@ def test_kernel_regression_is_the_weighted_mean(data):
     kernel = np.exp(-(((points[:, None] - data.x.to_numpy()) / 0.3) ** 2) / 2)
     found = dc.kernel_regression(data, "y", "x", at=points, bandwidth=0.3)
     np.testing.assert_allclose(found["estimate"], kernel @ data.y / kernel.sum(axis=1))
+
+
+@pytest.mark.slow
+def test_klein_spady_can_be_fitted_again_on_parts_of_the_rows():
+    data = make_people(1_000)
+    fit = dc.fit("klein_spady", "y ~ x + age", data)
+    test = fit.chow_test("female")
+    parts = [
+        dc.fit("klein_spady", "y ~ x + age", rows, cov="robust")
+        for _, rows in data.groupby("female")
+    ]
+    gap = parts[0].params.age - parts[1].params.age
+    assert test.statistic == pytest.approx(gap**2 / sum(p.se.age**2 for p in parts), rel=1e-3)

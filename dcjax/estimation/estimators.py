@@ -139,7 +139,7 @@ def _objective(problem: Problem, solution: Solution) -> Objective:
 def solve(problem: Problem, solver: Any) -> Optimum:
     """Also gives the problem its objective, whose scores are the estimating equations."""
     form, layout = problem.formulas(), problem.layout
-    if problem.fixed.any() or any(name.endswith(" offset)") for name in form.designs):
+    if form.fixed[0].any() or any(name.endswith(" offset)") for name in form.designs):
         raise SpecificationError(f"`{problem.title}` takes no `fixed`, `offset` or `exposure`.")
     if problem.nobs <= (~problem.omitted).sum():
         raise DataError(f"`{problem.title}` needs more rows than it has parameters.")
@@ -149,6 +149,7 @@ def solve(problem: Problem, solver: Any) -> Optimum:
     if not given.all() or not np.isfinite(working).all():
         names = quoted(np.array(layout.names)[~given | ~np.isfinite(working)])
         raise DataError(f"`{problem.title}` found no estimate of {names} within its range.")
+    problem.fixed = problem.fixed.copy()  # the form's own serves any later fit on other rows
     for slot, span in layout:
         if slot.argument in solution.normalised:
             kept = span.start + np.flatnonzero(~problem.omitted[span])

@@ -111,13 +111,14 @@ def best_of(
         raise BoundaryError(f"Every start ended in {_SPIKE}")
     if len(kept) < count and all(spurious(part, top.working) for top in kept):
         raise BoundaryError(f"Every start ended with a class to spare, or in {_SPIKE}")
+    same = _tolerance(whole) * whole.unit
     values, at, best = np.array([top.value for top in kept]), 0, kept[0]
     if part is not whole:  # a part of the sample may rank close maxima wrongly
-        distinct = np.flatnonzero(~(np.diff(values, prepend=np.inf) > -_tolerance(whole)))[:3]
+        distinct = np.flatnonzero(~(np.diff(values, prepend=np.inf) > -same))[:3]
         again = {int(at): _top(problem, whole, kept[at].working) for at in distinct}
         at = max(again, key=lambda at: (not again[at].spike, again[at].value))
         best = again[at]
-    reached = int(np.sum(np.abs(values - values[at]) < _tolerance(whole)))
+    reached = int(np.sum(np.abs(values - values[at]) < same))
     return Best(best, count, reached, count - len(kept))
 
 

@@ -105,6 +105,7 @@ class SplitIntegral(Integral):
         )
         self._add({NUMBER: numbers, WEIGHT: register.weights})
         self.weights = None if pilot.weights is None else register.weights
+        self.sampled = pilot.sampled
 
     @property
     def total_weight(self) -> float:

@@ -43,6 +43,7 @@ class Integral(Objective):
     If `remembers` they then stay there, which saves work while searching.
     """
 
+    sampled = False  # whether the weights are sampling weights, and not counts
     _last: tuple[bytes, Sweep] | None
     _chosen: np.ndarray | None = None  # the lanes of a part
 
@@ -70,9 +71,7 @@ class Integral(Objective):
     @property
     def unit(self) -> float:
         """The weight of one independent group, by which the log-likelihood is out of scale."""
-        weights = self.weights
-        counts = weights is None or (weights == np.rint(weights)).all()
-        return 1.0 if weights is None or counts else float(weights.mean())
+        return float(self.weights.mean()) if self.sampled and self.weights is not None else 1.0
 
     def part_of(self, groups: int) -> Any:
         """A part with about so many groups, if that saves most of the work.

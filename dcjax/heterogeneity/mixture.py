@@ -251,6 +251,7 @@ def _objective(plain: Problem, form: Mixed, groups: Groups | None) -> Integral:
     )
     laid = laid._replace(blocks=laid.blocks.adding(traits))
     objective = Integral(plan, laid, numbers, _frame(plain, form), rule)
+    objective.sampled = plain.sampled
     return (
         objective
         if plain.weights is None

@@ -29,7 +29,8 @@ def simulation_error(found: Climb, loadings: list[int]) -> Error:
     root = basis @ whiten
     errors = np.linalg.norm(root, axis=1)
     # Near 0 the likelihood is far from quadratic in a spread, and its error means little.
-    vague = np.isin(np.arange(len(errors)), loadings) & (np.abs(working) < 2 * errors)
+    near = np.abs(working) < 2 * errors * np.sqrt(objective.unit)
+    vague = np.isin(np.arange(len(errors)), loadings) & near
     counted = (errors > 0) & ~vague
     # Each row gives a parameter's movement, in standard errors, from a change in the gradient.
     moves = (root[counted] / errors[counted, None]) @ whiten.T

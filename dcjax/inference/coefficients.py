@@ -13,6 +13,7 @@ from dcjax.diagnosis.rank import upper_factor
 from dcjax.engine import run
 from dcjax.engine.tracing import Bound
 from dcjax.errors import SpecificationError
+from dcjax.estimation.inputs import PRESENT
 from dcjax.estimation.predictor import Predictor
 from dcjax.estimation.signature import offset_of
 from dcjax.heterogeneity.form import Mixed
@@ -54,13 +55,18 @@ def _at_each(function: Any, working: Any, units: Any) -> Any:
 def _is_log_linear(estimated: Estimated, predictor: Predictor, index: str, odds: bool) -> bool:
     """Whether adding to the index multiplies the odds, or the mean, by its exponential."""
     shifts = np.array([-1.0, 0.0, 0.7])
-    units = {name: np.full((3, *design.shape), 0.01) for name, design in predictor.designs.items()}
+    function, rows = predictor.function, (2,) if predictor.by_set else ()
+    units = {name: np.full((3, *rows, *d.shape), 0.01) for name, d in predictor.designs.items()}
     if index not in units or (odds and not predictor.name.startswith("probability")):
         return False
-    if predictor.by_set:
-        return odds and estimated.problem.formulas().model.iia
     units[index], units[offset_of(index)] = 0 * units[index], shifts[:, None]
-    values = run.call(Bound(_at_each, predictor.function), estimated.optimum.working, units)
+    if predictor.by_set:  # the first of two alternatives moves, and stands for any set
+        if not (odds and estimated.problem.formulas().model.plain.iia):
+            return False
+        function, units[PRESENT] = function.function(rows), np.ones((3, 2))
+        units[offset_of(index)] = np.outer(shifts, [1, 0])[..., None]
+    values = run.call(Bound(_at_each, function), estimated.optimum.working, units)
+    values = values[:, :1] if predictor.by_set else values
     with np.errstate(all="ignore"):
         if odds:
             form = estimated.problem.formulas()
