@@ -108,8 +108,9 @@ class Table:
         table, new = copy.copy(self), [name for name in added if name not in self]
         table.names, table._counts = [*self.names, *new], self._counts + Counter(new)
         # Making a Series of a Series would lose its `attrs`.
-        made = {name: v if isinstance(v, pd.Series) else pd.Series(v) for name, v in added.items()}
-        table._cleaned = {**self._cleaned, **made}
+        table._cleaned = self._cleaned | {
+            name: v if isinstance(v, pd.Series) else pd.Series(v) for name, v in added.items()
+        }
         table.finite = {name: known for name, known in self.finite.items() if name not in added}
         return table
 

@@ -83,7 +83,9 @@ def is_made_by(made: Likelihood, name: str, settings: dict[str, Any]) -> bool:
         return False
     usual = {key: each.default for key, each in _signature(_installed()[name]).parameters.items()}
     ours, theirs = usual | made.origin[1], usual | settings
-    return all(np.array_equal(ours.get(key), theirs.get(key)) for key in ours | theirs)
+    return ours.keys() == theirs.keys() and all(
+        np.array_equal(ours[key], theirs[key]) for key in ours
+    )
 
 
 def list_models() -> list[str]:

@@ -122,9 +122,11 @@ def restore(
     )
     if (before := saved["probe"]) is not None:
         now = probe(problem, optimum.working)
-        same = np.shape(now) == before.shape and np.allclose(now, before, 1e-8, equal_nan=True)
-        # A fit by dc.mle may be loaded without its `predict`.
-        if not same and (now is not None or problem.form is not None):
+        if now is None:
+            same = problem.form is None  # a fit by dc.mle may be loaded without its `predict`
+        else:
+            same = now.shape == before.shape and np.allclose(now, before, 1e-8, equal_nan=True)
+        if not same:
             raise _another(saved)
     chosen = saved["covariance"]
     covariance = Covariance(
