@@ -253,3 +253,5 @@ def test_a_conditional_fit_counts_and_recognises_the_groups_that_it_leaves_out(
     assert fit.fit_measures()["groups_dropped"] == constant.sum()
     fit.save(tmp_path / "fit")
     assert_equal(dc.load(tmp_path / "fit", data=data), dc.fit(model, "y ~ x", data))
+    mixed = dc.fit(dc.latent_class(model, 1), "y ~ x", streamed(data))
+    assert mixed.fit_measures()["groups_dropped"] == constant.sum()

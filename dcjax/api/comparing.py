@@ -6,20 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dcjax.api.estimates import Estimates
-from dcjax.api.result import Fit, callers_names
+from dcjax.api.result import Fit, callers_names, inside
 from dcjax.definition.wrapper import as_model
 from dcjax.errors import SpecificationError, require_choice
 from dcjax.inference import comparisons, score_tests
-from dcjax.inference.estimated import Estimated
 from dcjax.inference.test_result import Test
 from dcjax.report import facts
 from dcjax.report.table import STARS, Column, Table
-
-
-def _inside(fit: Any) -> Estimated:
-    if not isinstance(fit, Fit):
-        raise SpecificationError(f"This takes a fit, not {type(fit).__name__}.")
-    return fit._estimated
 
 
 def lr_test(restricted: Fit, unrestricted: Fit, *, boundary: bool | None = None) -> Test:
@@ -29,7 +22,7 @@ def lr_test(restricted: Fit, unrestricted: Fit, *, boundary: bool | None = None)
         boundary: Whether the null puts a parameter on the edge of its range. By default dcjax
             works that out.
     """
-    return comparisons.likelihood_ratio(_inside(restricted), _inside(unrestricted), boundary)
+    return comparisons.likelihood_ratio(inside(restricted), inside(unrestricted), boundary)
 
 
 def lm_test(
@@ -43,7 +36,7 @@ def lm_test(
         model: A wider model.
         information: "observed" (the default), "expected" or "opg".
     """
-    estimated = _inside(restricted)
+    estimated = inside(restricted)
     if isinstance(alternative, Fit):
         wider = alternative._estimated.problem
         comparisons.require_same_sample(estimated.problem, wider)
@@ -66,7 +59,7 @@ def hausman_test(
         robust: Take the covariance of the difference from both fits' scores. It assumes no
             efficiency, and allows weights and clusters.
     """
-    return comparisons.hausman(_inside(consistent), _inside(efficient), params, robust)
+    return comparisons.hausman(inside(consistent), inside(efficient), params, robust)
 
 
 def vuong_test(first: Fit, second: Fit, *, correction: str | None = None) -> Test:
@@ -75,7 +68,7 @@ def vuong_test(first: Fit, second: Fit, *, correction: str | None = None) -> Tes
     Args:
         correction: "aic" or "bic", to penalise the model with more parameters.
     """
-    return comparisons.vuong(_inside(first), _inside(second), correction)
+    return comparisons.vuong(inside(first), inside(second), correction)
 
 
 def table(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from dcjax.api.result import Fit, callers_names, finish
+from dcjax.api.result import Fit, callers_names, finish, inside
 from dcjax.data import hosts
 from dcjax.data.shares import Shares
 from dcjax.data.stream import is_stream
@@ -202,7 +202,7 @@ def two_step(
         cov: "robust", `dc.cluster(...)` or `dc.bootstrap(...)`. By default the first fit's
             clusters, if it has any.
     """
-    earlier = first._estimated
+    earlier = inside(first)
     cov = cov or earlier.clustering
     _clusters(cov)
     written = Formulas(formula, None, None, callers_names())

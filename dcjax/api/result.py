@@ -203,6 +203,12 @@ class Fit(Choosing, Mixing, Assessing, Grouped):
         return ["N", "ll"]
 
 
+def inside(fit: Any) -> Estimated:
+    if not isinstance(fit, Fit):
+        raise SpecificationError(f"This takes a fit, not {type(fit).__name__}.")
+    return fit._estimated
+
+
 def callers_names() -> Mapping[str, Any]:
     """What was in scope where the user called dcjax, for the expressions in a formula."""
     caller = sys._getframe(2)

@@ -178,10 +178,10 @@ class SplitMixture(SplitProblem):
 
     @cached_property
     def census(self) -> Census:
-        census, register = self.split.census, self.register
+        census, register = super().census, self.register
         return census._replace(
             units=len(register),
-            whole_units=self.split.whole.census.units if self.split.pilot.whole else len(register),
+            whole_units=census.whole_units if self.split.pilot.whole else len(register),
             weight=float(register.weights.sum()),
             sizes=(int(register.sizes.min()), int(register.sizes.max())),
         )
