@@ -180,3 +180,13 @@ def test_mundlak_rejects_random_effects_only_if_they_are_related_to_a_regressor(
         dc.mundlak_test(logit)
     with pytest.raises(dc.SpecificationError, match="needs groups"):
         dc.mundlak_test(dc.fit("logit", "y ~ x + d", PANEL))
+
+
+def test_the_ordered_logit_ignores_the_scale_of_sampling_weights():
+    model, data = dc.model("fe_ordered_logit", group="id"), make_panel(200)
+    weights = 0.5 + data.id % 2  # which sum to the number of rows, as counts would
+    first, second = (
+        dc.fit(model, "grade ~ x + d", data.assign(w=weights * scale), weights="w")
+        for scale in (1, 4)
+    )
+    np.testing.assert_allclose(first.params, second.params, rtol=1e-7)

@@ -23,6 +23,7 @@ class Rows(NamedTuple):
     seed: int
     where: Callable[[np.ndarray], str]  # names the rows in a mask, for a message
     groups: Any = None  # each row's group, numbered from 0, if the estimator has a `group`
+    sampled: bool = False  # whether the weights are sampling weights, and not counts
 
 
 @dataclass(frozen=True)

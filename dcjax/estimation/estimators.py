@@ -76,6 +76,7 @@ def rows_of(problem: Problem) -> Rows:
         problem.seed or 0,
         problem.sample.where,
         problem.groups and problem.groups.codes,
+        problem.sampled,
     )
 
 
