@@ -184,7 +184,8 @@ def test_mundlak_rejects_random_effects_only_if_they_are_related_to_a_regressor(
 
 def test_the_ordered_logit_ignores_the_scale_of_sampling_weights():
     model, data = dc.model("fe_ordered_logit", group="id"), make_panel(200)
-    weights = 0.5 + data.id % 2  # which sum to the number of rows, as counts would
+    data = data[data.groupby("id").grade.transform("nunique") > 1].head(160 * 8)
+    weights = 0.5 + np.arange(len(data)) // 8 % 2  # they sum to the rows, as counts would
     first, second = (
         dc.fit(model, "grade ~ x + d", data.assign(w=weights * scale), weights="w")
         for scale in (1, 4)
