@@ -1,6 +1,7 @@
 """What users pass besides data: containers that they change later, and newer kinds of object."""
 
 import builtins
+import collections
 
 import numpy as np
 import pandas as pd
@@ -71,3 +72,11 @@ def test_weights_in_other_data_are_checked_as_the_fits_own_are():
     fit = dc.fit("logit", "y ~ x", DATA, weights="w")
     with pytest.raises(dc.DataError, match="`w` are negative on row 3"):
         fit.margins(data=DATA.assign(w=DATA.w.mask(DATA.index == 3, -9)))
+
+
+def test_a_formula_keeps_a_lookup_of_any_kind_of_dict():
+    codes = collections.OrderedDict(a=1.0, b=2.0, c=5.0)
+    fit = dc.fit("logit", "y ~ I(plan.map(codes).astype(float))", DATA)
+    expected = smf.logit("y ~ z", DATA.assign(z=DATA.plan.map(codes))).fit(disp=0).predict()
+    codes["c"] = 9.0
+    np.testing.assert_allclose(fit.predict(DATA), expected, rtol=1e-6)

@@ -173,3 +173,18 @@ def test_odds_ratios_need_utility_in_its_own_units():
     in_money = dc.model("conditional_logit", price="price", **SETS)
     with pytest.raises(dc.SpecificationError, match="not logarithms of odds"):
         dc.fit(in_money, "chosen ~ price + quality", SHOPPERS).odds_ratios()
+
+
+def test_group_means_in_a_selected_equation_skip_the_rows_that_lack_the_column():
+    data = PANEL.assign(
+        trait=PANEL.trait.where(PANEL.b == 1) + PANEL.z, x=PANEL.x.mask(PANEL.z > 2)
+    )
+    rows = data[data.x.notna()]
+    rows = rows.assign(means=rows.groupby("id").trait.transform("mean"))
+    found, by_hand = (
+        dc.fit(
+            "heckman_two_step", {"outcome": f"y ~ {term}", "selection": "b ~ x"}, table, panel="id"
+        )
+        for term, table in (("group_mean(trait)", data), ("means", rows))
+    )
+    np.testing.assert_allclose(found.params, by_hand.params, rtol=1e-7)

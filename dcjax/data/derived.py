@@ -91,14 +91,17 @@ class Derived:
 
     def settled(self, sample: Sample) -> Sample:
         """With group means taken over these rows alone, as Mundlak's identity needs."""
-        table = sample.table
-        added = {
-            name: self._means(sample, column)
-            for name, (function, column, _) in self.terms.items()
-            if function == "group_mean"
-            and name in table
-            and table.column(name).attrs.get("derived")
-        }
+        table, added = sample.table, {}
+        for name, (function, column, _) in self.terms.items():
+            if (
+                function == "group_mean"
+                and name in table
+                and table.column(name).attrs.get("derived")
+            ):
+                # Under selection, a row may be used although it lacks the column.
+                known = table.column(name).notna().to_numpy()
+                if (used := known[sample.positions]).sum() < known.sum():
+                    added[name] = self._means(sample.keeping(used), column)
         if not added or not sample.size:
             return sample
         settled = Sample(table.adding(added), sample.rows)

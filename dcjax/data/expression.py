@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import numbers
 import operator
 import re
@@ -18,7 +19,6 @@ from formulaic.transforms import TRANSFORMS
 
 from dcjax.data import columns
 from dcjax.data.table import Table
-from dcjax.definition.snapshot import snapshot
 from dcjax.errors import DataError, SpecificationError, suggestion
 
 
@@ -153,7 +153,7 @@ class Expression:
                 f"`{name}` in `{self.text}` is not a column of the data. Add it to the data, so "
                 "that its rows stay matched with the others."
             )
-        return snapshot(value) if type(value) in (list, dict, set, np.ndarray) else value
+        return copy.copy(value) if isinstance(value, list | dict | set | np.ndarray) else value
 
     def variables_in(self, node: ast.AST) -> tuple[str, ...]:
         """The columns that a part of the expression uses, from left to right."""
