@@ -2,10 +2,9 @@
 
 from dcjax import special
 from dcjax.api.checking import check
-from dcjax.api.comparing import hausman_test, lm_test, lr_test, table, vuong_test
+from dcjax.api.comparing import hausman_test, lm_test, lr_test, mundlak_test, table, vuong_test
 from dcjax.api.estimates import Estimates
 from dcjax.api.fitting import fit, mle, nls, two_step
-from dcjax.api.grouped import mundlak_test
 from dcjax.api.result import Fit, load
 from dcjax.data.reshape import to_long
 from dcjax.data.stream import stream

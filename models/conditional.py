@@ -187,7 +187,7 @@ def _minimum_distance(rows: dc.Rows) -> dc.Solution:
         )
     slopes, influence = (np.hstack(parts) for parts in zip(*used, strict=True))
     weights = np.bincount(rows.groups, rows.weights) / np.bincount(rows.groups)
-    copies = np.ones(len(weights)) if rows.sampled or (weights % 1).any() else weights
+    copies = np.ones(len(weights)) if rows.sampled else weights
     scale = np.linalg.norm(influence, axis=0)
     # Two thresholds that split the rows alike give the same estimates, hence the pseudo-inverse.
     _, sizes, axes = np.linalg.svd(influence / np.sqrt(copies[:, None]) / scale, False)

@@ -153,7 +153,7 @@ def _klein_spady(rows: dc.Rows, bandwidth: float) -> dc.Solution:
     width = bandwidth * np.sqrt(np.average(((x - means) @ start) ** 2, weights=weights))
     scaled = (x - means) / width
     # A row that stands for copies of itself leaves out only one of them.
-    own = weights if rows.sampled or (weights % 1).any() else np.ones(len(y))
+    own = weights if rows.sampled else np.ones(len(y))
     data = {
         "first": start[0] * scaled[:, 0],
         "others": scaled[:, 1:],

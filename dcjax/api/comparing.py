@@ -9,7 +9,7 @@ from dcjax.api.estimates import Estimates
 from dcjax.api.result import Fit, callers_names, inside
 from dcjax.definition.wrapper import as_model
 from dcjax.errors import SpecificationError, require_choice
-from dcjax.inference import comparisons, score_tests
+from dcjax.inference import comparisons, panel_tests, score_tests
 from dcjax.inference.test_result import Test
 from dcjax.report import facts
 from dcjax.report.table import STARS, Column, Table
@@ -60,6 +60,15 @@ def hausman_test(
             efficiency, and allows weights and clusters.
     """
     return comparisons.hausman(inside(consistent), inside(efficient), params, robust)
+
+
+def mundlak_test(fit: Fit) -> Test:
+    """Random against fixed effects: a Wald test that the regressors' group means add nothing.
+
+    It takes a fit with random effects, or a pooled one with `panel=`, whose errors it clusters by
+    group. If the fit has no `group_mean(x)` terms, it is made again with them.
+    """
+    return panel_tests.mundlak(inside(fit))
 
 
 def vuong_test(first: Fit, second: Fit, *, correction: str | None = None) -> Test:

@@ -1,9 +1,8 @@
-"""What is asked of a fit on groups: its estimated effects, and Mundlak's test."""
+"""What is asked of a fit on groups: its estimated effects."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,6 @@ import pandas as pd
 from dcjax.api.estimates import Estimates
 from dcjax.errors import SpecificationError, suggestion
 from dcjax.heterogeneity.fixed.form import FixedForm
-from dcjax.inference import panel_tests
-from dcjax.inference.test_result import Test
 
 
 class Grouped(Estimates):
@@ -33,14 +30,3 @@ class Grouped(Estimates):
         at, labels = form.absorbed.index(way), form.state["labels"]
         effects = np.split(form.state["effects"], np.cumsum([len(each) for each in labels]))[at]
         return pd.Series(effects, pd.Index(labels[at], name=way), name="effect", copy=True)
-
-
-def mundlak_test(fit: Any) -> Test:
-    """Random against fixed effects: a Wald test that the regressors' group means add nothing.
-
-    It takes a fit with random effects, or a pooled one with `panel=`, whose errors it clusters by
-    group. If the fit has no `group_mean(x)` terms, it is made again with them.
-    """
-    if not isinstance(fit, Grouped):
-        raise SpecificationError(f"This takes a fit, not {type(fit).__name__}.")
-    return panel_tests.mundlak(fit._estimated)

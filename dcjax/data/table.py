@@ -171,8 +171,7 @@ class Table:
         if name not in self.finite:
             held = self.arrays[name] if name in self.arrays else self.column(name)
             plain = isinstance(held.dtype, np.dtype) and held.dtype.kind in "iufb"
-            values = held.to_numpy() if plain and isinstance(held, pd.Series) else held
-            self.finite[name] = plain and columns.all_finite(values)
+            self.finite[name] = plain and columns.all_finite(np.asarray(held))
         return self.finite[name]
 
     def missing(self, name: Hashable) -> np.ndarray | None:

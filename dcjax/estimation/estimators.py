@@ -76,7 +76,8 @@ def rows_of(problem: Problem) -> Rows:
         problem.seed or 0,
         problem.sample.where,
         problem.groups and problem.groups.codes,
-        problem.sampled,
+        # A bootstrap replicate passes its multiples of sampling weights as frequencies.
+        problem.sampled or bool(problem.weights and (problem.weights.values % 1).any()),
     )
 
 

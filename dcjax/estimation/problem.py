@@ -324,6 +324,11 @@ class Problem:
         groups = self.groups
         return codes if groups is None else groups.shared(codes, f"The cluster `{cluster}`")
 
+    def call_on_failing(self, units: np.ndarray, working: np.ndarray) -> tuple[Traced, tuple]:
+        """`call_on` for the first of these units that is not finite, or else for the first."""
+        finite = np.isfinite(self.objective.contributions(working)[units])
+        return self.call_on(self.objective, int(units[finite.argmin()]), working)
+
     def where(self, chosen: Callable[[Problem], np.ndarray]) -> str:
         """The units that a function marks in each share."""
         return self.describe(chosen(self))

@@ -213,8 +213,7 @@ def wrapped(
         group = split.bound(table)
         assert group is not None
         base = np.asarray(integral.plan.classes.parameters(working))[0, : len(plain.omitted)]
-        finite = np.isfinite(group.objective.contributions(base))
-        return group.call_on(group.objective, int(finite.argmin()), base)
+        return group.call_on_failing(np.arange(group.objective.units), base)
 
     known = {"labels": register.groups.labels, "where": register.groups.where}
     groups = Absent(split.refusal, name=register.name, sizes=register.sizes, **known)

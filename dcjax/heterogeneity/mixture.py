@@ -85,9 +85,7 @@ class Mixture(Wrapper):
 
         def call_on(objective: Any, unit: int, working: np.ndarray) -> Any:
             base = np.asarray(form.classes.parameters(working))[0, : len(plain.omitted)]
-            own = np.flatnonzero(objective.owners(plain) == unit)
-            finite = np.isfinite(plain.objective.contributions(base)[own])
-            return plain.call_on(plain.objective, int(own[finite.argmin()]), base)
+            return plain.call_on_failing(np.flatnonzero(objective.owners(plain) == unit), base)
 
         def again(method: Any, argument: np.ndarray) -> Problem:
             return self.wrap(method(argument), recipe)

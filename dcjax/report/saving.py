@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -146,9 +145,7 @@ def _formulas(problem: Problem, recipe: FormulaRecipe) -> dict[str, Any]:
     return {
         "model": origin if _is_plain(origin) else None,
         "wrappers": recipe.model.wrappings,
-        "formula": dict(written.formula)
-        if isinstance(written.formula, Mapping)
-        else written.formula,
+        "formula": written.formula,
         "offset": written.offset,
         "exposure": written.exposure,
         "constants": constants,
